@@ -1,0 +1,87 @@
+"""Fused Lie-group ops for PyTorch, and flow matching on Lie groups and homogeneous spaces."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from liefm import data, interop, plot
+    from liefm.flows.flow import Flow
+    from liefm.flows.networks import MLP, FourierMLP
+    from liefm.flows.pushforward import Pushforward
+    from liefm.flows.rectify import reflow, straightness
+    from liefm.flows.solvers import integrate, midpoint_step
+    from liefm.flows.storage import load
+    from liefm.flows.training import fit
+    from liefm.geometry import (
+        Euclidean,
+        MatrixGroup,
+        Power,
+        Product,
+        Quotient,
+        half_plane,
+        se2,
+        se3,
+        sl2,
+        so2,
+        so3,
+        sphere,
+        torus,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MLP",
+    "Euclidean",
+    "Flow",
+    "FourierMLP",
+    "MatrixGroup",
+    "Power",
+    "Product",
+    "Pushforward",
+    "Quotient",
+    "data",
+    "fit",
+    "half_plane",
+    "integrate",
+    "interop",
+    "load",
+    "midpoint_step",
+    "plot",
+    "reflow",
+    "se2",
+    "se3",
+    "sl2",
+    "so2",
+    "so3",
+    "sphere",
+    "straightness",
+    "torus",
+]
+
+# Names load on first use: the build and `liefm --help` import this package without torch.
+_FLOWS = {
+    "Flow": "flow",
+    "MLP": "networks",
+    "FourierMLP": "networks",
+    "Pushforward": "pushforward",
+    "reflow": "rectify",
+    "straightness": "rectify",
+    "integrate": "solvers",
+    "midpoint_step": "solvers",
+    "load": "storage",
+    "fit": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'liefm' has no attribute {name!r}")
+    if name in ("data", "interop", "plot"):
+        return import_module(f"liefm.{name}")
+    home = f"liefm.flows.{_FLOWS[name]}" if name in _FLOWS else "liefm.geometry"
+    return globals().setdefault(name, getattr(import_module(home), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Traces formulas, differentiates them, and prints C++ and Triton. Standard library only."""

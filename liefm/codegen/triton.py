@@ -1,0 +1,204 @@
+"""Prints a Triton kernel for one pass and one memory layout."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from liefm.codegen.printing import INFIX, spell
+from liefm.codegen.program import Pass, build
+from liefm.formulas.family import Shape
+from liefm.formulas.scalar import Precision
+
+
+class Pattern(IntEnum):
+    """How an operand lies in memory. The same list is in csrc/module.cpp."""
+
+    PACKED = 0
+    STRIDED = 1
+    NUMBER = 2
+    SUMMED = 3
+    UNUSED = 4
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A tile moves whole elements in one masked `[block, 2^k]` access, not an entry at a time.
+
+    Elements whose size is a power of two fill their tile, and are always loaded as one.
+    """
+
+    block: int = 128
+    warps: int = 4
+    tile_loads: bool = False
+    tile_stores: bool = True
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Everything that a kernel's source depends on. `wide` is for 2^31 elements or more."""
+
+    step: Pass
+    precision: Precision
+    patterns: tuple[Pattern, ...]
+    rank: int
+    wide: bool
+    tuning: Tuning
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return self.step.inputs + self.step.outputs
+
+    @property
+    def dtype(self) -> str:
+        return f"tl.float{self.precision.bits}"
+
+    def integers(self) -> list[str]:
+        """The integer parameters, in the order in which the launcher lists them."""
+        names = ["count", *(f"size{d}" for d in range(self.rank - 1))]
+        for i, pattern in enumerate(self.patterns):
+            if pattern in (Pattern.STRIDED, Pattern.SUMMED):
+                names += [*(f"step{i}_{d}" for d in range(self.rank)), f"down{i}", f"across{i}"]
+        return names
+
+
+def _spellings(variant: Variant) -> dict[str, str]:
+    p, dtype = variant.precision, variant.dtype
+    integer, single = f"tl.int{p.bits}", p.bits == 32
+    biased = f"({{}}.to(tl.int32) + {p.bias}).to({integer})"
+    return INFIX | {
+        "input": "in{}_{}",
+        "where": "tl.where({}, {}, {})",
+        "fma": "tl.fma({}, {}, {})",
+        "abs": "tl.abs({})",
+        # In float32 the plain forms are approximate.
+        "sqrt": "tl.sqrt_rn({})" if single else "tl.sqrt({})",
+        "div": "tl.div_rn({}, {})" if single else "{} / {}",
+        "power_of_two": f"({biased} << {p.mantissa}).to({dtype}, bitcast=True)",
+        "exponent": f"(({{}}.to({integer}, bitcast=True) >> {p.mantissa}) - {p.bias}).to({dtype})",
+    }
+
+
+def _width(entries: int) -> int:
+    return 1 << (entries - 1).bit_length()
+
+
+def _tile(i: int, entries: int) -> tuple[str, str]:
+    """The pointers and the mask of a packed operand's tile."""
+    column = f"tl.arange(0, {_width(entries)})[None, :]"
+    pointers = f"p{i} + first * {entries} + (lane[:, None] * {entries} + {column})"
+    return pointers, "live[:, None]" + f" & ({column} < {entries})" * (entries < _width(entries))
+
+
+def _joined(values: Sequence[str]) -> str:
+    if len(values) == 1:
+        return values[0]
+    return f"tl.join({_joined(values[::2])}, {_joined(values[1::2])})"
+
+
+def _split(tile: str, names: Sequence[str]) -> list[str]:
+    if len(names) == 1:
+        return [f"{names[0]} = {tile}"]
+    even, odd = f"{tile}e", f"{tile}o"
+    return [
+        f"{even}, {odd} = tl.split({tile})",
+        *_split(even, names[::2]),
+        *_split(odd, names[1::2]),
+    ]
+
+
+def _entry_offsets(variant: Variant, i: int) -> tuple[list[str], list[str]]:
+    """Lines that set `at{i}` to each element's offset, and each entry's offset from it."""
+    rows, columns = (1, 1, *variant.shapes[i])[-2:]
+    if variant.patterns[i] == Pattern.PACKED:
+        entries = rows * columns
+        return [f"at{i} = first * {entries} + lane * {entries}"], [str(k) for k in range(entries)]
+    terms = " + ".join(f"index{d}.to(tl.int64) * step{i}_{d}" for d in range(variant.rank))
+    down, across = (f"tl.cast({name}{i}, tl.int64)" for name in ("down", "across"))
+    offsets = [f"({r} * {down} + {c} * {across})" for r in range(rows) for c in range(columns)]
+    return [f"at{i} = {terms}"], offsets
+
+
+def _load(variant: Variant, i: int) -> list[str]:
+    entries, pattern = math.prod(variant.shapes[i]), variant.patterns[i]
+    if pattern == Pattern.NUMBER:
+        return [f"in{i}_0 = tl.full([BLOCK], p{i}, {variant.dtype})"]
+    tiled = variant.tuning.tile_loads or entries == _width(entries)
+    if pattern == Pattern.PACKED and tiled and entries > 1:
+        pointers, mask = _tile(i, entries)
+        shape = ", ".join(["BLOCK", *"2" * (entries - 1).bit_length()])
+        return [
+            f"tile{i} = tl.reshape(tl.load({pointers}, mask={mask}), [{shape}])",
+            *_split(f"tile{i}", [f"in{i}_{k}" for k in range(_width(entries))]),
+        ]
+    lines, offsets = _entry_offsets(variant, i)
+    return lines + [
+        f"in{i}_{k} = tl.load(p{i} + at{i} + {o}, mask=live)" for k, o in enumerate(offsets)
+    ]
+
+
+def _store(variant: Variant, i: int, values: list[str]) -> list[str]:
+    pattern = variant.patterns[i]
+    if pattern == Pattern.UNUSED:
+        return []
+    if variant.step.formula.is_mask:
+        values = [f"{values[0]} > 0"]
+    if pattern == Pattern.PACKED and variant.tuning.tile_stores and len(values) > 1:
+        pointers, mask = _tile(i, len(values))
+        width = _width(len(values))
+        tile = _joined((values * 2)[:width])
+        return [f"tl.store({pointers}, tl.reshape({tile}, [BLOCK, {width}]), mask={mask})"]
+    lines, offsets = _entry_offsets(variant, i)
+    if pattern != Pattern.SUMMED:
+        pairs = zip(offsets, values, strict=True)
+        return lines + [f"tl.store(p{i} + at{i} + {o}, {x}, mask=live)" for o, x in pairs]
+    # A block that adds into one element sums first: atomics on one address run one at a time.
+    add = '    tl.atomic_add(p{} + {} + {}, {}, sem="relaxed")'
+    return [
+        *lines,
+        f"top{i} = tl.max(tl.where(live, at{i}, 0), 0)",
+        f"if top{i} == tl.min(tl.where(live, at{i}, top{i}), 0):",
+        *(
+            add.format(i, f"top{i}", k, f"tl.sum(tl.where(live, {x}, 0), 0)")
+            for k, x in enumerate(values)
+        ),
+        "else:",
+        *(add.format(i, f"at{i}", k, f"{x}, mask=live") for k, x in enumerate(values)),
+    ]
+
+
+def _indices(variant: Variant) -> list[str]:
+    lines = [
+        "first = tl.program_id(0).to(tl.int64) * BLOCK",
+        "lane = tl.arange(0, BLOCK)",
+        "live = lane < tl.minimum(count - first, BLOCK).to(tl.int32)",
+        # 64-bit division is several times slower on a GPU.
+        "index0 = first + lane" if variant.wide else "index0 = first.to(tl.int32) + lane",
+    ]
+    for d in range(variant.rank - 1):
+        lines += [f"index{d + 1} = index{d} // size{d}", f"index{d} -= index{d + 1} * size{d}"]
+    return lines
+
+
+def source(variant: Variant) -> str:
+    """A function `variant.step.symbol(*operands, *outputs, *integers, BLOCK)`, less unused outputs."""
+
+    def constant(value: float) -> str:
+        # A bare literal would be rounded to float32 in comparisons, `tl.where` and `tl.fma`.
+        return f'tl.full([BLOCK], float("{value!r}"), {variant.dtype})'
+
+    step = variant.step
+    assignments, outputs = spell(build(step, variant.precision), _spellings(variant), constant)
+    pointers = [
+        f"p{i}: {variant.dtype}" if pattern == Pattern.NUMBER else f"p{i}"
+        for i, pattern in enumerate(variant.patterns)
+        if pattern != Pattern.UNUSED
+    ]
+    lines = _indices(variant)
+    for i in range(len(step.inputs)):
+        lines += _load(variant, i)
+    lines += [f"{name} = {expression}" for name, expression in assignments]
+    for i, values in enumerate(outputs, len(step.inputs)):
+        lines += _store(variant, i, values)
+    parameters = ", ".join([*pointers, *variant.integers(), "BLOCK: tl.constexpr"])
+    return "\n    ".join([f"def {step.symbol}({parameters}):", *lines]) + "\n"

@@ -1,0 +1,92 @@
+"""Small vectors and matrices, as lists of scalars and lists of rows."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from liefm.formulas.functions import product_difference
+from liefm.formulas.scalar import (
+    Real,
+    exponent,
+    maximum,
+    minimum,
+    power_of_two,
+    precision,
+    require,
+    sqrt,
+    where,
+)
+
+Vector = Sequence[Real]
+Matrix = Sequence[Vector]
+
+
+def add(u: Vector, v: Vector) -> Vector:
+    return [a + b for a, b in zip(u, v, strict=True)]
+
+
+def subtract(u: Vector, v: Vector) -> Vector:
+    return [a - b for a, b in zip(u, v, strict=True)]
+
+
+def scale(s: Real, v: Vector) -> Vector:
+    return [s * a for a in v]
+
+
+def select(condition: Real, u: Vector, v: Vector) -> Vector:
+    return [where(condition, a, b) for a, b in zip(u, v, strict=True)]
+
+
+def dot(u: Vector, v: Vector) -> Real:
+    return sum(a * b for a, b in zip(u, v, strict=True))
+
+
+def cross(u: Vector, v: Vector) -> Vector:
+    return [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+
+
+def exact_cross(u: Vector, v: Vector) -> Vector:
+    """A cross product that keeps its digits for nearly parallel vectors."""
+    return [product_difference(u[i], v[j], u[j], v[i]) for i, j in ((1, 2), (2, 0), (0, 1))]
+
+
+def balancing_factor(v: Vector) -> Real:
+    """The power of two that brings the largest entry near 1, so that squares stay in range."""
+    largest = reduce(maximum, map(abs, v))
+    return power_of_two(-exponent(minimum(largest, precision(largest).huge)))
+
+
+def balanced(v: Vector) -> Vector:
+    return scale(balancing_factor(v), v)
+
+
+def unit(v: Vector) -> Vector:
+    """The direction of a vector of any size but 0."""
+    v = balanced(v)
+    require(dot(v, v) > 0.0)
+    return scale(1.0 / sqrt(dot(v, v)), v)
+
+
+def transpose(m: Matrix) -> Matrix:
+    return [list(column) for column in zip(*m, strict=True)]
+
+
+def matvec(m: Matrix, v: Vector) -> Vector:
+    return [dot(row, v) for row in m]
+
+
+def matmul(a: Matrix, b: Matrix) -> Matrix:
+    return [matvec(transpose(b), row) for row in a]
+
+
+def trace(m: Matrix) -> Real:
+    return sum(row[i] for i, row in enumerate(m))
+
+
+def determinant(m: Matrix) -> Real:
+    if len(m) == 2:
+        return product_difference(m[0][0], m[1][1], m[0][1], m[1][0])
+    return dot(m[0], cross(m[1], m[2]))
+
+
+def entries(m: Matrix) -> Vector:
+    return [x for row in m for x in row]

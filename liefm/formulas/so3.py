@@ -1,0 +1,133 @@
+"""Rotations of space. Coordinates are the rotation vector."""
+
+from math import sqrt as root
+
+from liefm.formulas import igso3, quaternion, series
+from liefm.formulas.family import op
+from liefm.formulas.functions import atan2, coefficients, kinked_sqrt, polynomial, stumpff
+from liefm.formulas.group import Rotations, group_shapes, half_angle_sinc_squared
+from liefm.formulas.linalg import (
+    Matrix,
+    Vector,
+    balanced,
+    balancing_factor,
+    cross,
+    dot,
+    entries,
+    exact_cross,
+    matmul,
+    matvec,
+    scale,
+    trace,
+    transpose,
+    unit,
+)
+from liefm.formulas.scalar import Real, both, detach, finite, precision, require, sqrt, where
+
+
+class SO3(Rotations):
+    name = "so3"
+    shapes = group_shapes(n=3, dim=3, point=3) | {"quaternion": (4,), "6d": (6,)}
+
+    def hat(self, v: Vector) -> Matrix:
+        x, y, z = v
+        return [[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]]
+
+    def vee(self, X: Matrix) -> Vector:
+        return scale(0.5, [X[2][1] - X[1][2], X[0][2] - X[2][0], X[1][0] - X[0][1]])
+
+    def exp(self, v: Vector) -> Matrix:
+        """Rodrigues: `I + c_1 K + c_2 K^2` with `K = hat(v)`."""
+        x, y, z = v
+        q = dot(v, v)
+        require(finite(q))
+        c2 = stumpff(q, 2, False)
+        sx, sy, sz = scale(stumpff(q, 1, False), v)
+        xy, xz, yz = c2 * x * y, c2 * x * z, c2 * y * z
+        return [
+            [1.0 - c2 * (y * y + z * z), xy - sz, xz + sy],
+            [xy + sz, 1.0 - c2 * (x * x + z * z), yz - sx],
+            [xz - sy, yz + sx, 1.0 - c2 * (x * x + y * y)],
+        ]
+
+    def exp_volume(self, v: Vector) -> Real:
+        return half_angle_sinc_squared(v)
+
+    def principal_log(self, g: Matrix) -> Vector:
+        """`4 atan|p| p / |p|` of the modified Rodrigues parameters p: smooth from 0 to pi."""
+        q = quaternion.from_matrix(g)
+        w, length = q[0], sqrt(dot(q, q))
+        require(finite(length))
+        p = [u / (w + where(w < 0.0, -length, length)) for u in q[1:]]
+        z = dot(p, p)
+        # The leading 1 of atan|p| / |p| is added last, which saves a rounding near pi.
+        excess = z * polynomial(z, coefficients(series.atanc, z, 0.0, 1.0)[1:])
+        return [4.0 * (u + u * excess) for u in p]
+
+    def angle(self, g: Matrix) -> Real:
+        axis = self.vee(g)
+        return atan2(kinked_sqrt(dot(axis, axis)), 0.5 * trace(g) - 0.5)
+
+    def normalize(self, m: Matrix) -> Matrix:
+        """The nearest rotation: the top eigenvector of Davenport's matrix, then Newton steps.
+
+        The steps carry the derivative. They converge cubically, so two make it exact to order 8.
+        """
+        m = [scale(balancing_factor(entries(m)), row) for row in m]
+        fixed = [[detach(x) for x in row] for row in m]
+        bound = root(3) * sqrt(dot(entries(fixed), entries(fixed)) + 1e-6)
+        g = quaternion.to_matrix(
+            quaternion.dominant_eigenvector(quaternion.davenport(fixed, bound))
+        )
+        for _ in range(2):
+            g = matmul(g, quaternion.to_matrix([1.0, *self._newton_step(matmul(transpose(g), m))]))
+        return g
+
+    def _newton_step(self, s: Matrix) -> Vector:
+        """Half the turn that maximises `<s, R>` to second order, or 0 where it is not unique."""
+        h = [
+            [float(i == j) * trace(s) - 0.5 * (s[i][j] + s[j][i]) for j in range(3)]
+            for i in range(3)
+        ]
+        adjugate = [cross(h[1], h[2]), cross(h[2], h[0]), cross(h[0], h[1])]
+        det = dot(h[0], adjugate[0])
+        floor = 256 * precision(det).eps * trace(s)
+        unique = both(trace(adjugate) > floor, det > floor * trace(adjugate))
+        return scale(
+            where(unique, 1.0, 0.0) / where(unique, det, 1.0), matvec(adjugate, self.vee(s))
+        )
+
+    @op("quaternion -> element", called="from_quaternion")
+    def from_wxyz(self, q: Vector) -> Matrix:
+        require(sum(map(abs, q)) > 0.0)
+        return quaternion.to_matrix(balanced(q))
+
+    @op("quaternion -> element", called="from_quaternion")
+    def from_xyzw(self, q: Vector) -> Matrix:
+        return self.from_wxyz([q[3], *q[:3]])
+
+    @op("element -> quaternion", called="to_quaternion")
+    def to_wxyz(self, g: Matrix) -> Vector:
+        q = quaternion.from_matrix(g)
+        require(self.oriented(g), finite(dot(q, q)))
+        return scale(where(q[0] < 0.0, -1.0, 1.0) / sqrt(dot(q, q)), q)
+
+    @op("element -> quaternion", called="to_quaternion")
+    def to_xyzw(self, g: Matrix) -> Vector:
+        w, x, y, z = self.to_wxyz(g)
+        return [x, y, z, w]
+
+    @op("6d -> element")
+    def from_6d(self, x: Vector) -> Matrix:
+        """Gram-Schmidt on two rows, by cross products, which stay orthogonal when they nearly align."""
+        first, third = unit(x[:3]), unit(exact_cross(balanced(x[:3]), balanced(x[3:])))
+        return [first, cross(third, first), third]
+
+    @op("element -> 6d")
+    def to_6d(self, g: Matrix) -> Vector:
+        return [*g[0], *g[1]]
+
+    @op("point scalar scalar -> element", differentiable=False)
+    def igso3(self, axis: Vector, quantile: Real, sigma: Real) -> Matrix:
+        require(sigma >= 0.0)
+        return self.exp(scale(igso3.angle(quantile, sigma), unit(axis)))
