@@ -1,0 +1,292 @@
+"""What every space, group and homogeneous space offers.
+
+All calls take any leading batch shape, and broadcast it.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from liefm.kernels.operands import FLOATS, check_tensor
+
+Time = float | Tensor
+
+
+# Half of a dtype's digits, and room in float64 for what was computed in float32.
+_TOLERANCES: dict[object, float] = {d: max(torch.finfo(d).eps ** 0.5, 1e-5) for d in FLOATS}
+
+
+# How far from the space a point that was rounded, say to two decimals, may lie.
+ROUNDED = 0.02
+
+
+def default_tolerance(x: object) -> float:
+    return _TOLERANCES.get(getattr(x, "dtype", None), 0.0)
+
+
+def one_turn(v: Tensor, angle_squared: Tensor) -> Tensor:
+    """v, scaled so that it turns by 2 pi, or 0 if it does not turn."""
+    turns = angle_squared > 1e-30
+    return v * (2 * math.pi * angle_squared.where(turns, 1.0).rsqrt() * turns).unsqueeze(-1)
+
+
+def normal_log_prob(x: Tensor, scale: Tensor) -> Tensor:
+    """The log-density of a centred normal, over the last dimension."""
+    return -(0.5 * (x / scale).square() + (math.sqrt(2 * math.pi) * scale).log()).sum(-1)
+
+
+class Space(ABC):
+    """A set of points of shape `shape`, with `dim` degrees of freedom."""
+
+    name: str
+    shape: tuple[int, ...]
+    dim: int
+
+    @abstractmethod
+    def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
+        """A boolean mask of the batch's shape. `atol` defaults to half of the dtype's digits."""
+
+    @abstractmethod
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """The length of the shortest curve, or on a non-compact group the exponential one."""
+
+    def normalize(self, x: Tensor) -> Tensor:
+        """Puts a rounded or drifted point back on the space."""
+        return x
+
+    def pairwise_distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """(..., N, *shape) and (..., M, *shape) -> (..., N, M)."""
+        rank = len(self.shape)
+        for name, points in (("x", x), ("y", y)):
+            if (
+                check_tensor(f"{self.name}.pairwise_distance", name, points, self.shape).dim()
+                == rank
+            ):
+                raise ValueError(f"{self.name}.pairwise_distance: {name} must be a batch of points")
+        return self.distance(x.unsqueeze(-rank - 1), y.unsqueeze(-rank - 2))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class HomogeneousSpace(Space):
+    """A space on which `group` can take any point to any other.
+
+    Densities are against the invariant measure. `scatter` is the space's broadest simple
+    distribution: uniform where the space is compact, and normal along its other directions.
+    """
+
+    group: Group
+    compact: bool
+    draws: int
+    volume: float | None = None
+
+    @abstractmethod
+    def lift(self, x: Tensor) -> Tensor:
+        """A group element that takes the base point to x."""
+
+    @abstractmethod
+    def project(self, g: Tensor) -> Tensor:
+        """Where g takes the base point."""
+
+    @abstractmethod
+    def act(self, g: Tensor, x: Tensor) -> Tensor:
+        """Where g takes the point x. A group acts on the vectors that its matrices multiply."""
+
+    @abstractmethod
+    def retract(self, x: Tensor, v: Tensor, h: Time = 1.0) -> Tensor:
+        """Moves x along the algebra element `h v`: `x exp(h v)` in a group, else `exp(h v) x`."""
+
+    @abstractmethod
+    def from_coordinates(self, v: Tensor) -> Tensor:
+        """The exponential at the base point, of (..., dim) orthonormal coordinates."""
+
+    @abstractmethod
+    def to_coordinates(self, x: Tensor) -> Tensor:
+        """The principal inverse of `from_coordinates`."""
+
+    @abstractmethod
+    def exp_volume(self, v: Tensor) -> Tensor:
+        """The Jacobian determinant of `from_coordinates`. The measure makes it 1 at 0."""
+
+    @abstractmethod
+    def winding(self, v: Tensor) -> Tensor:
+        """w such that `v + k w`, for whole k, are all the coordinates of one point; or 0."""
+
+    def features(self, x: Tensor) -> Tensor:
+        """The point, in the same shape, as a network can best read it."""
+        return x
+
+    def from_features(self, x: Tensor) -> Tensor:
+        return self.normalize(x)
+
+    def wrapped_log_prob(
+        self, log_prob: Callable[[Tensor], Tensor], x: Tensor, turns: int
+    ) -> Tensor:
+        """The log-density at x of `from_coordinates(v)`, given v's. It adds up the coordinates
+        that lie at most `turns` full turns from the principal ones."""
+        v = self.to_coordinates(x)
+        unreached = v.isnan().any(-1) & x.flatten(-len(self.shape)).isfinite().all(-1)
+        v = v.where(~unreached.unsqueeze(-1), 0.0)
+        k = torch.arange(-turns, turns + 1, device=v.device).view(-1, *[1] * v.dim())
+        w = self.winding(v)
+        copies = v + k * w
+        volume = self.exp_volume(copies).clamp(min=torch.finfo(v.dtype).eps ** 2)
+        absent = unreached | ((k != 0) & (w == 0)).all(-1)
+        return (log_prob(copies) - volume.log()).masked_fill(absent, -math.inf).logsumexp(0)
+
+    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+        """Points from (..., draws) standard normal numbers. `scale` is the normal's width."""
+        return self.from_coordinates(scale * z)
+
+    def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
+        """The log-density of `scatter`."""
+        if not self.compact:
+            return self.wrapped_log_prob(lambda v: normal_log_prob(v, scale), x, turns=0)
+        if self.volume is None:
+            raise ValueError(f"a density on {self.name} needs its total volume: pass volume= to it")
+        return x.new_full(x.shape[: x.dim() - len(self.shape)], -math.log(self.volume))
+
+    def uniform(
+        self,
+        size: int | Sequence[int] = (),
+        *,
+        generator: torch.Generator | None = None,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> Tensor:
+        """Uniformly distributed points of a compact space, on the generator's device by default."""
+        if not self.compact:
+            raise ValueError(
+                f"{self.name}.uniform: the space is unbounded, so it has no uniform law"
+            )
+        dtype, batch = (
+            dtype or torch.get_default_dtype(),
+            (size,) if isinstance(size, int) else size,
+        )
+        if not dtype.is_floating_point:
+            raise TypeError(f"{self.name}.uniform: dtype must be floating-point, got {dtype}")
+        z = torch.randn(
+            (*batch, self.draws),
+            generator=generator,
+            dtype=torch.promote_types(dtype, torch.float32),
+            device=generator.device if device is None and generator else device,
+        )
+        return self.scatter(z, z.new_ones(())).to(dtype)
+
+
+class Group(HomogeneousSpace):
+    """A matrix group. Elements are (..., n, n), and tangents are coordinates (..., dim).
+
+    `angular` marks the coordinates that turn, and so stay bounded.
+    """
+
+    angular: tuple[bool, ...]
+
+    @property
+    def group(self) -> Group:  # type: ignore[override]
+        return self
+
+    @abstractmethod
+    def hat(self, v: Tensor) -> Tensor:
+        """Coordinates as a matrix of the Lie algebra."""
+
+    @abstractmethod
+    def vee(self, X: Tensor) -> Tensor:
+        """The coordinates of the algebra element nearest to X."""
+
+    @abstractmethod
+    def exp(self, v: Tensor) -> Tensor:
+        """The matrix exponential of `hat(v)`."""
+
+    @abstractmethod
+    def log(self, g: Tensor) -> Tensor:
+        """The principal logarithm's coordinates, or NaN for an element that has none."""
+
+    @abstractmethod
+    def inverse(self, g: Tensor) -> Tensor:
+        """`g^-1`."""
+
+    @abstractmethod
+    def compose(self, g: Tensor, h: Tensor) -> Tensor:
+        """`g h`."""
+
+    @abstractmethod
+    def difference(self, g0: Tensor, g1: Tensor) -> Tensor:
+        """`log(g0^-1 g1)`."""
+
+    @abstractmethod
+    def interpolate(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
+        """`(g0 exp(t d), d)` with `d = difference(g0, g1)`."""
+
+    def from_coordinates(self, v: Tensor) -> Tensor:
+        return self.exp(v)
+
+    def to_coordinates(self, x: Tensor) -> Tensor:
+        return self.log(x)
+
+    def connect(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
+        """A point and body velocity on a curve from g0 to g1: `interpolate` wherever that exists."""
+        return self.interpolate(g0, g1, t)
+
+    def frame_divergence(self, v: Tensor) -> Tensor | float:
+        """The divergence of the constant body field v, which is 0 on a unimodular group."""
+        return 0.0
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(self.connect(x, y, 0.0)[1], dim=-1)
+
+    def lift(self, x: Tensor) -> Tensor:
+        return check_tensor(f"{self.name}.lift", "x", x, self.shape)
+
+    def project(self, g: Tensor) -> Tensor:
+        return check_tensor(f"{self.name}.project", "g", g, self.shape)
+
+
+class CosetSpace(HomogeneousSpace):
+    """G/H with H compact. A velocity is a tangent vector, in the coordinates of the points."""
+
+    base: tuple[float, ...]
+
+    @abstractmethod
+    def exp(self, x: Tensor, v: Tensor) -> Tensor:
+        """Where the geodesic from x with velocity v is at time 1."""
+
+    @abstractmethod
+    def log(self, x: Tensor, y: Tensor) -> Tensor:
+        """The velocity at x of the shortest geodesic that reaches y at time 1."""
+
+    @abstractmethod
+    def velocity(self, x: Tensor, xi: Tensor) -> Tensor:
+        """The velocity that the algebra element xi gives x."""
+
+    @abstractmethod
+    def generator(self, x: Tensor, v: Tensor) -> Tensor:
+        """The horizontal algebra element that gives x the velocity v. It does not depend on a lift."""
+
+    @abstractmethod
+    def frame(self, x: Tensor) -> Tensor:
+        """(..., dim, *shape): orthonormal velocities at x."""
+
+    def from_coordinates(self, v: Tensor) -> Tensor:
+        return self.exp(self.origin(v), v @ self.frame(self.origin(v)))
+
+    def to_coordinates(self, x: Tensor) -> Tensor:
+        return self.log(self.origin(x), x) @ self.frame(self.origin(x)).T
+
+    def horizontal_basis(self, x: Tensor) -> Tensor | None:
+        """(..., dim, group.dim): algebra elements, orthonormal and orthogonal to x's stabiliser."""
+        return None
+
+    def ruler(self, x: Tensor) -> Tensor | float:
+        """How long, in coordinates, a unit velocity at x is."""
+        return 1.0
+
+    def origin(self, like: Tensor) -> Tensor:
+        """The base point. It is filled in on the device, as a copy would stop a graph capture."""
+        return torch.stack([like.new_full((), x) for x in self.base])

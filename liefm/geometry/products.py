@@ -1,0 +1,94 @@
+"""Euclidean space, and products and powers of spaces."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from liefm.geometry.base import Space
+from liefm.geometry.groups import so2
+from liefm.kernels.operands import check_count, check_tensor
+
+
+class Euclidean(Space):
+    """R^n, with points (..., n)."""
+
+    def __init__(self, n: int) -> None:
+        self.dim = check_count("Euclidean", "n", n)
+        self.name, self.shape = f"Euclidean({n})", (n,)
+
+    def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
+        return check_tensor(f"{self.name}.contains", "x", x, self.shape).isfinite().all(-1)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(y - x, dim=-1)
+
+
+class Product(Space):
+    """A point is its factors' points, each flattened, side by side: see `pack` and `unpack`."""
+
+    def __init__(self, *factors: Space) -> None:
+        if not factors or not all(
+            isinstance(f, Space) and not isinstance(f, Power) for f in factors
+        ):
+            raise TypeError(f"Product takes one or more spaces that are not powers, got {factors}")
+        self.factors = factors
+        self.sizes = [math.prod(f.shape) for f in factors]
+        self.name = f"Product({', '.join(f.name for f in factors)})"
+        self.shape, self.dim = (sum(self.sizes),), sum(f.dim for f in factors)
+
+    def pack(self, *parts: Tensor) -> Tensor:
+        if len(parts) != len(self.factors):
+            raise ValueError(f"{self.name}.pack takes {len(self.factors)} parts, got {len(parts)}")
+        flat = [
+            check_tensor(f"{self.name}.pack", f"the {f.name} part", x, f.shape).flatten(
+                -len(f.shape)
+            )
+            for f, x in zip(self.factors, parts, strict=True)
+        ]
+        batch = torch.broadcast_shapes(*(x.shape[:-1] for x in flat))
+        return torch.cat([x.expand(*batch, -1) for x in flat], -1)
+
+    def unpack(self, x: Tensor) -> list[Tensor]:
+        parts = check_tensor(f"{self.name}.unpack", "x", x, self.shape).split(self.sizes, -1)
+        return [part.unflatten(-1, f.shape) for f, part in zip(self.factors, parts, strict=True)]
+
+    def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
+        pairs = zip(self.factors, self.unpack(x), strict=True)
+        return torch.stack([f.contains(part, atol) for f, part in pairs]).all(0)
+
+    def normalize(self, x: Tensor) -> Tensor:
+        pairs = zip(self.factors, self.unpack(x), strict=True)
+        return self.pack(*(f.normalize(part) for f, part in pairs))
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        triples = zip(self.factors, self.unpack(x), self.unpack(y), strict=True)
+        return torch.linalg.vector_norm(
+            torch.stack([f.distance(a, b) for f, a, b in triples]), dim=0
+        )
+
+
+class Power(Space):
+    """`count` copies of a space, with points (..., count, *space.shape)."""
+
+    def __init__(self, space: Space, count: int) -> None:
+        if not isinstance(space, Space) or isinstance(space, Power):
+            raise TypeError(f"Power takes a space that is not itself a power, got {space!r}")
+        self.factor, self.count = space, check_count("Power", "count", count)
+        self.name = f"Power({space.name}, {count})"
+        self.shape, self.dim = (count, *space.shape), count * space.dim
+
+    def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
+        check_tensor(f"{self.name}.contains", "x", x, self.shape)
+        return self.factor.contains(x, atol).all(-1)
+
+    def normalize(self, x: Tensor) -> Tensor:
+        return self.factor.normalize(x)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(self.factor.distance(x, y), dim=-1)
+
+
+def torus(n: int) -> Power:
+    """n angles, as (..., n, 2, 2). `so2.exp(angles[..., None])` makes such points."""
+    return Power(so2, n)
