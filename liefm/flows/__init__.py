@@ -1,0 +1,1 @@
+"""Flow matching: methods, solvers, networks, likelihood, training and sampling."""

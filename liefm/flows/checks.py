@@ -1,0 +1,43 @@
+"""Checks that data really lies on a flow's space."""
+
+import torch
+from torch import Tensor
+
+from liefm.flows.conditions import Conditions
+from liefm.flows.field import VectorField
+from liefm.geometry.base import ROUNDED
+from liefm.kernels.operands import check_tensor
+
+
+def raise_for_rows(call: str, good: Tensor, problem: str) -> None:
+    bad = (~good).reshape(-1).nonzero()
+    if len(bad):
+        raise ValueError(
+            f"{call}: {len(bad)} of {good.numel()} rows {problem}; the first is row {int(bad[0])}"
+        )
+
+
+def checked_points(
+    call: str, field: VectorField, points: Tensor, conditions: Conditions, each: int = 1
+) -> Tensor:
+    """(N, *shape) points, on the flow's device and dtype, with rounding errors removed."""
+    space = field.space
+    points = check_tensor(call, "points", points, space.shape).to(field.like)
+    if conditions.mask is not None:
+        masks = Conditions(mask=conditions.mask.repeat_interleave(each, 0))
+        points = masks.hide(points, placeholder(field))
+    raise_for_rows(call, space.contains(points, ROUNDED), f"are not points of {space.name}")
+    if conditions.context is not None:
+        context = conditions.context
+        finite = context.isfinite() if context.dim() == 1 else context.isfinite().flatten(1).all(1)
+        raise_for_rows(call, finite, "have a context that is not finite")
+    # Points that are already exact keep their gradient's component off the space.
+    with torch.no_grad():
+        correction = space.normalize(points) - points
+    return points + correction
+
+
+def placeholder(field: VectorField) -> Tensor:
+    """The fixed point that stands in for a masked copy."""
+    draws = torch.ones(field.path.draws, dtype=field.like.dtype, device=field.like.device)
+    return field.path.decode(field.path.noise(draws))

@@ -1,0 +1,71 @@
+"""What a network is told besides the state and the time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from liefm.geometry.base import Space
+from liefm.geometry.products import Power
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """A context, and for a power a mask of the copies that exist, each with one row a condition."""
+
+    context: Tensor | None = None
+    mask: Tensor | None = None
+
+    @property
+    def count(self) -> int | None:
+        return next((len(x) for x in (self.context, self.mask) if x is not None), None)
+
+    def check(self, call: str, space: Space, rows: int | None = None) -> Conditions:
+        rows = self.count if rows is None else rows
+        for name, x in (("context", self.context), ("mask", self.mask)):
+            if x is not None and (not isinstance(x, Tensor) or x.shape[:1] != (rows,)):
+                got = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
+                raise ValueError(f"{call}: {name} must be a tensor with {rows} rows, got {got}")
+        if self.mask is not None:
+            if not isinstance(space, Power):
+                raise ValueError(
+                    f"{call}: a mask hides copies in a Power, and {space.name} is not one"
+                )
+            if self.mask.dtype != torch.bool or self.mask.shape[1:] != (space.count,):
+                raise ValueError(
+                    f"{call}: mask must be boolean, of shape ({rows}, {space.count}), "
+                    f"got {self.mask.dtype} of shape {tuple(self.mask.shape)}"
+                )
+        return self
+
+    def to(self, like: Tensor) -> Conditions:
+        context, mask = self.context, self.mask
+        if context is not None:
+            context = context.to(like) if context.is_floating_point() else context.to(like.device)
+        return Conditions(context, None if mask is None else mask.to(like.device))
+
+    def take(self, rows: Tensor | slice) -> Conditions:
+        return Conditions(*(None if x is None else x[rows] for x in (self.context, self.mask)))
+
+    def span(self, start: int, stop: int, each: int) -> Conditions:
+        """The conditions of points start to stop, where `each` points in a row share one."""
+        first = start // each
+        if self.count is None or first != (stop - 1) // each:
+            return self.take(torch.arange(start, stop) // each) if self.count else self
+        views = (
+            x if x is None else x[first].expand(stop - start, *x.shape[1:])
+            for x in (self.context, self.mask)
+        )
+        return Conditions(*views)
+
+    def hide(self, x: Tensor, fill: Tensor | float = 0.0) -> Tensor:
+        """Replaces the masked copies in x, of shape (B, copies, ...)."""
+        if self.mask is None:
+            return x
+        return torch.where(self.mask[(..., *[None] * (x.dim() - 2))], x, fill)
+
+    def call(self, model: nn.Module, x: Tensor, t: Tensor) -> Tensor:
+        extra = () if self.context is None else (self.context,)
+        return model(x, t, *extra) if self.mask is None else model(x, t, *extra, mask=self.mask)

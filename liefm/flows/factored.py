@@ -1,0 +1,74 @@
+"""The method for a product: each factor's own, on its share of the state."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from liefm.flows.method import Method
+from liefm.geometry.base import Time
+from liefm.geometry.products import Product
+
+
+class Factored(Method):
+    space: Product
+
+    def __init__(self, space: Product, parts: Sequence[Method]) -> None:
+        super().__init__(space)
+        self.factors, self._parts = nn.ModuleList(parts), tuple(parts)
+        self.name = "+".join(part.name for part in parts)
+        self.wraps = any(part.wraps for part in parts)
+        for count in ("size", "outputs", "directions", "draws"):
+            setattr(self, count, sum(getattr(part, count) for part in parts))
+
+    def _each(self, **split: Tensor) -> Iterator[tuple[Method, list[Tensor]]]:
+        """Each factor, with its share of each tensor. A keyword names the count to split by."""
+        shares = [x.split([getattr(p, by) for p in self._parts], -1) for by, x in split.items()]
+        return ((part, [share[i] for share in shares]) for i, part in enumerate(self._parts))
+
+    def _points(self, points: Tensor) -> Iterator[tuple[Method, Tensor]]:
+        return zip(self._parts, self.space.unpack(points), strict=True)
+
+    def adapt(self, points: Tensor) -> None:
+        for part, share in self._points(points):
+            part.adapt(share)
+
+    def encode(self, points: Tensor) -> Tensor:
+        return torch.cat([part.encode(share) for part, share in self._points(points)], -1)
+
+    def decode(self, x: Tensor) -> Tensor:
+        return self.space.pack(*(part.decode(*a) for part, a in self._each(size=x)))
+
+    def noise(self, z: Tensor) -> Tensor:
+        return torch.cat([part.noise(*a) for part, a in self._each(draws=z)], -1)
+
+    def noise_log_prob(self, x: Tensor) -> Tensor:
+        return torch.stack([part.noise_log_prob(*a) for part, a in self._each(size=x)]).sum(0)
+
+    def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        ends = zip(self._each(size=x0), self._each(size=x1), strict=True)
+        states, targets = zip(
+            *(p.interpolate(a[0], b[0], t) for (p, a), (_, b) in ends), strict=True
+        )
+        return torch.cat(states, -1), torch.cat(targets, -1)
+
+    def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
+        return torch.cat([p.move(a[0], a[1], h) for p, a in self._each(size=x, directions=v)], -1)
+
+    def observe(self, x: Tensor) -> Tensor:
+        return torch.cat([part.observe(*a) for part, a in self._each(size=x)], -1)
+
+    def settle(self, features: Tensor) -> Tensor:
+        return torch.cat([part.settle(*a) for part, a in self._each(size=features)], -1)
+
+    def generator(self, x: Tensor, output: Tensor) -> Tensor:
+        return torch.cat([part.generator(*a) for part, a in self._each(size=x, outputs=output)], -1)
+
+    def frame_divergence(self, v: Tensor) -> Tensor | float:
+        return sum(part.frame_divergence(*a) for part, a in self._each(directions=v))
+
+    def narrowest(self) -> float:
+        return min(part.narrowest() for part in self._parts)
+
+    def why_no_density(self) -> str | None:
+        return next(filter(None, (part.why_no_density() for part in self._parts)), None)

@@ -1,0 +1,216 @@
+"""`Flow`: the public face of a vector field, its sampler and its density."""
+
+import math
+import os
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from liefm.flows import distributed, likelihood, scales
+from liefm.flows.checks import checked_points
+from liefm.flows.conditions import Conditions
+from liefm.flows.coupling import optimal_noise
+from liefm.flows.field import VectorField, check_choice
+from liefm.flows.resources import require_memory
+from liefm.flows.sampling import Sampler, evaluating
+from liefm.flows.solvers import scheme
+from liefm.geometry.base import Space
+from liefm.kernels.operands import check_count, check_tensor
+
+
+class Flow(VectorField):
+    """A generative flow on a group or space, from noise at t = 0 to data at t = 1.
+
+    `method` is "invariant" on a quotient and "group" on a group, unless it is given. `model` is any
+    module called as `model(x, t)`; the default is a `FourierMLP` that takes a context of `context`
+    numbers. `noise` is "uniform" or "normal", `prediction` is "velocity" or "endpoint", and
+    `coupling` is "independent" or "ot". docs/flows.md describes them all.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        method: str | None = None,
+        model: nn.Module | None = None,
+        *,
+        context: int = 0,
+        noise: str | None = None,
+        prediction: str = "velocity",
+        coupling: str = "independent",
+    ) -> None:
+        super().__init__(space, method, model, context, noise, prediction)
+        check_choice("Flow", "coupling", coupling, ("independent", "ot"))
+        self.coupling = coupling
+        self.options = {
+            "method": method,
+            "noise": noise,
+            "prediction": prediction,
+            "coupling": coupling,
+        }
+
+    def _rows(
+        self, call: str, points: Tensor, conditions: Conditions
+    ) -> tuple[Tensor, torch.Size, int]:
+        """Points as (N, *shape), their batch shape, and how many in a row share a condition."""
+        check_tensor(call, "points", points, self.space.shape)
+        batch = points.shape[: points.dim() - len(self.space.shape)]
+        conditions.check(call, self.space, batch[0] if batch else 1)
+        return points.reshape(-1, *self.space.shape), batch, max(1, math.prod(batch[1:]))
+
+    def adapt(
+        self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
+    ) -> "Flow":
+        """Takes the data's centre, spread and finest detail. Call it before your own training loop."""
+        conditions = Conditions(context, mask).check("adapt", self.space, len(points)).to(self.like)
+        scales.adapt(self, checked_points("adapt", self, points, conditions), conditions)
+        return self
+
+    def matching_errors(self, x1: Tensor, conditions: Conditions) -> Tensor:
+        """`errors` for encoded data, with fresh noise and times."""
+        x0 = self.draw_noise(len(x1))
+        if self.coupling == "ot":
+            if conditions.count is not None:
+                raise ValueError('coupling="ot" takes no context or mask: it would bias the noise')
+            x0 = optimal_noise(self, x0, x1)
+        return self.errors(x0, x1, self.like.new_empty(len(x1)).uniform_(), conditions)
+
+    def loss(
+        self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """The flow-matching loss of a batch. It draws from torch's global generator."""
+        conditions = Conditions(context, mask)
+        rows, _, each = self._rows("loss", points, conditions)
+        conditions = conditions.to(self.like)
+        if each > 1:
+            conditions = conditions.span(0, len(rows), each)
+        return self.matching_errors(self.path.encode(rows.to(self.like)), conditions).mean()
+
+    def forward(
+        self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """`loss`, so that wrappers such as DistributedDataParallel see it."""
+        return self.loss(points, context, mask)
+
+    def _require_room(self, count: int) -> None:
+        size = count * math.prod(self.space.shape) * self.like.element_size()
+        require_memory("sample", size, self.like.device, "Use sample_chunks, or `liefm sample`.")
+
+    def sample(
+        self,
+        n: int,
+        steps: int | None = None,
+        seed: int | None = None,
+        *,
+        precision: str = "full",
+        solver: str | None = None,
+        context: Tensor | None = None,
+        mask: Tensor | None = None,
+        shard: bool = False,
+    ) -> Tensor:
+        """n points, by 20 midpoint steps unless told otherwise. Point i depends on `seed` and i alone.
+
+        With C rows of context or mask the result is (C, n, *shape). With `shard`, each process under
+        `torchrun` gets its own run of the (flattened) samples, in order of rank.
+        """
+        sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, precision)
+        rank, world = distributed.join(self.like.device) if shard else (0, 1)
+        start, stop = (sampler.total * r // world for r in (rank, rank + 1))
+        self._require_room(stop - start)
+        points = sampler.draw(start, stop)
+        return points if shard else points.view(*sampler.shape, *self.space.shape)
+
+    def sample_chunks(
+        self,
+        n: int,
+        steps: int | None = None,
+        seed: int | None = None,
+        *,
+        chunk_size: int = 65536,
+        precision: str = "full",
+        solver: str | None = None,
+        context: Tensor | None = None,
+        mask: Tensor | None = None,
+    ) -> Iterator[Tensor]:
+        """The points of `sample`, flattened and in order, `chunk_size` at a time."""
+        sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, precision)
+        total, size = sampler.total, check_count("sample_chunks", "chunk_size", chunk_size)
+        self._require_room(min(size, total))
+        return (sampler.draw(start, min(start + size, total)) for start in range(0, total, size))
+
+    @torch.no_grad()
+    def sample_with_log_prob(
+        self,
+        n: int,
+        steps: int = 64,
+        seed: int | None = None,
+        *,
+        solver: str = "rk4",
+        context: Tensor | None = None,
+        mask: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Samples and their log-densities, from one pass."""
+        likelihood.require_density("sample_with_log_prob", self)
+        if self.path.wraps:  # other coordinates name the same point, and have paths of their own
+            points = self.sample(n, steps, seed, solver=solver, context=context, mask=mask)
+            return points, self.log_prob(points, context, mask, steps=steps, solver=solver)
+        sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, "full")
+        self._require_room(sampler.total)
+        points, values = (
+            self.like.new_empty(sampler.total, *self.space.shape),
+            self.like.new_empty(sampler.total),
+        )
+        done = 0
+        with evaluating(self), torch.inference_mode(False), torch.no_grad():
+            for noise, conditions in sampler.tiles(0, sampler.total):
+                x, integral = likelihood.transport(
+                    self, noise, conditions, sampler.scheme, sampler.times
+                )
+                rows = slice(done, done := done + len(x))
+                points.data[rows] = sampler.finish(x, conditions)
+                values.data[rows] = likelihood.noise_log_prob(self, noise, conditions) - integral
+        return points.view(*sampler.shape, *self.space.shape), values.view(sampler.shape)
+
+    def log_prob(
+        self,
+        points: Tensor,
+        context: Tensor | None = None,
+        mask: Tensor | None = None,
+        *,
+        steps: int | None = None,
+        solver: str = "rk4",
+        probes: int | None = None,
+        seed: int = 0,
+        differentiable: bool | None = None,
+    ) -> Tensor:
+        """The log-density of each point. A context or mask has a row for each of `points`' first index.
+
+        By default each point's steps double until it is within 0.01 nats. `probes` estimates the
+        divergence from that many random directions (Hutchinson), drawn from `seed`. The result has
+        a gradient if `differentiable`, or by default if the points or the context require one.
+        """
+        likelihood.require_density("log_prob", self)
+        conditions = Conditions(context, mask)
+        rows, batch, each = self._rows("log_prob", points, conditions)
+        for name, count in (("steps", steps), ("probes", probes)):
+            check_count("log_prob", name, 1 if count is None else count)
+        if steps is None and solver != "rk4":
+            raise ValueError(f"log_prob: solver={solver!r} needs a number of steps")
+        if differentiable is None:
+            differentiable = points.requires_grad or (context is not None and context.requires_grad)
+        differentiable = differentiable and torch.is_grad_enabled()
+        # The divergence needs autograd, even when the caller has switched it off.
+        with evaluating(self), torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+            conditions = conditions.to(self.like)
+            rows = checked_points("log_prob", self, rows, conditions, each)
+            generator = torch.Generator().manual_seed(seed)
+            values = likelihood.log_prob(
+                self, rows, conditions, each, scheme("log_prob", solver), steps, probes, generator
+            )
+        return values.view(batch)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a safetensors file. An existing one is replaced only when the new one is complete."""
+        from liefm.flows import storage
+
+        storage.save(self, path)

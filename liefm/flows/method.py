@@ -1,0 +1,100 @@
+"""What a method must define: the state of the ODE, its noise, and the curves between the two."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from liefm.geometry.base import HomogeneousSpace, Space, Time
+
+
+class Method(nn.Module, ABC):
+    """States are flat, (..., size), and the network reads as many features.
+
+    It gives `outputs` numbers, which `generator` turns into the `directions` numbers that a solver
+    combines and `move` applies. Noise is a function of `draws` standard normal numbers.
+    """
+
+    name: str
+    size: int
+    outputs: int
+    directions: int
+    draws: int
+    wraps = False  # whether several states stand for one point
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.space = space
+
+    @abstractmethod
+    def adapt(self, points: Tensor) -> None:
+        """Takes the data's centre and spread."""
+
+    @abstractmethod
+    def encode(self, points: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def decode(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def noise(self, z: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def noise_log_prob(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        """The state at time t, of the batch's rank, and what the network should give there."""
+
+    @abstractmethod
+    def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor: ...
+
+    def observe(self, x: Tensor) -> Tensor:
+        return x
+
+    def settle(self, features: Tensor) -> Tensor:
+        """The state nearest to a network's guess at `observe(state)`."""
+        return features
+
+    def generator(self, x: Tensor, output: Tensor) -> Tensor:
+        return output
+
+    def basis(self, x: Tensor) -> Tensor | None:
+        """(..., m, directions): orthonormal directions that span all motion, if fewer than all do."""
+        return None
+
+    def frame_divergence(self, v: Tensor) -> Tensor | float:
+        return 0.0
+
+    def why_no_density(self) -> str | None:
+        return None
+
+    def point_log_prob(self, state_log_prob: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+        """The density of points, from that of states. States may gain leading dimensions."""
+        return state_log_prob(self.encode(points))
+
+    def narrowest(self) -> float:
+        """The noise's least width along any direction, in the units of the features."""
+        return 1.0
+
+    def offset(self, x0: Tensor, x1: Tensor) -> Tensor:
+        """The network output that takes x0 to x1 in unit time."""
+        return self.interpolate(x0, x1, x0.new_zeros(()))[1]
+
+    def perturb(self, x: Tensor, z: Tensor) -> Tensor:
+        """Moves x by z, which is in the units of the network's output."""
+        return self.move(x, self.generator(x, z), 1.0)
+
+
+def spread(x: Tensor, dim: int | None = None) -> Tensor:
+    """The root mean square, skipping NaN."""
+    return torch.nanmean(x.double().square(), dim).sqrt()
+
+
+def too_thin(method: str, space: HomogeneousSpace) -> str:
+    better = "group" if space is space.group else "invariant"
+    return (
+        f'method "{method}" on {space.name} has no density, because the data fills only some of '
+        f'its state\'s dimensions: use method="{better}"'
+    )

@@ -1,0 +1,180 @@
+"""liefm's networks: stacks of linear layers and SiLU, which the fused sampler knows how to run."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from liefm.kernels.linear import linear
+from liefm.kernels.operands import check_count
+
+DEFAULT_RESOLUTION = 0.02
+
+
+class MLP(nn.Module):
+    """The paper's network: `depth` linear layers on the state, the time and any context.
+
+    It gives `outputs` numbers, by default as many as the state has `features`.
+    """
+
+    FIRST_GAIN = 3.0
+
+    def __init__(
+        self,
+        features: int,
+        width: int = 512,
+        depth: int = 5,
+        *,
+        outputs: int | None = None,
+        context: int = 0,
+    ) -> None:
+        super().__init__()
+        outputs = features if outputs is None else outputs
+        sizes = {
+            "features": features,
+            "width": width,
+            "depth": depth,
+            "outputs": outputs,
+            "context": context,
+        }
+        least = {"depth": 2, "context": 0}
+        call = type(self).__name__
+        self.config = {k: check_count(call, k, v, least.get(k, 1)) for k, v in sizes.items()}
+        self.features = features
+        self.inputs = (*self._embedding_sizes(features), context)
+        widths = [sum(self.inputs), *[width] * (depth - 1), outputs]
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
+        # torch's default makes each layer's output a third of its input's, and bends the first
+        # layer too gently to draw an edge.
+        for i, layer in enumerate(self.layers):
+            gain = self.FIRST_GAIN if i == 0 else 1.2 if i < depth - 1 else 0.1
+            nn.init.normal_(layer.get_parameter("weight"), std=gain / math.sqrt(widths[i]))
+        nn.init.normal_(self.layers[0].get_parameter("bias"), std=self.FIRST_GAIN / 2)
+
+    @classmethod
+    def _embedding_sizes(cls, features: int) -> tuple[int, int]:
+        return features, 1
+
+    @classmethod
+    def numbers(cls, features: int, width: int, depth: int, outputs: int, context: int) -> int:
+        """At most as many numbers as such a network holds, found without building it."""
+        embedded = cls._embedding_sizes(features)[0]
+        return width * (embedded + context + (depth - 2) * width + outputs) + features * (
+            embedded - features
+        )
+
+    def embed_time(self, t: Tensor) -> tuple[Tensor, Tensor | None]:
+        """For (B,) times: their features, and the gains of the state's features, if it has any."""
+        return t.unsqueeze(-1), None
+
+    def embed_state(self, x: Tensor, gains: Tensor | None) -> Tensor:
+        return x
+
+    def embed_context(self, context: Tensor) -> Tensor:
+        return context.reshape(len(context), -1)
+
+    def check_context(self, context: Tensor | None) -> None:
+        given = 0 if context is None else math.prod(context.shape[1:])
+        if given != self.inputs[2]:
+            raise ValueError(
+                f"this network takes a context of {self.inputs[2]} numbers a point, got {given}. "
+                f"Its size is set by Flow(..., context=) or {type(self).__name__}(..., context=)"
+            )
+
+    def forward(
+        self, x: Tensor, t: Tensor, context: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """x is (B, features), or has that many numbers a row. t is (B,) or one time for all.
+
+        A flow has already zeroed the entries that `mask` hides.
+        """
+        if math.prod(x.shape[1:]) != self.features:
+            raise ValueError(f"this network takes shape (B, {self.features}), got {tuple(x.shape)}")
+        self.check_context(context)
+        times, gains = self.embed_time(t.to(x.dtype).reshape(-1))
+        parts = [self.embed_state(x.reshape(-1, self.features), gains), times.expand(len(x), -1)]
+        h = torch.cat(parts if context is None else [*parts, self.embed_context(context)], -1)
+        for i, layer in enumerate(self.layers):
+            h = linear(functional.silu(h) if i else h, layer)
+        return h
+
+
+class FourierMLP(MLP):
+    """The default network. It reads the state through sinusoids from the data's whole extent down
+    to its finest detail, and fades each in as the noise that remains falls below its wavelength."""
+
+    FIRST_GAIN = 1.0
+    WAVES = 256
+    TIME_WAVES = 8
+    FADE = 1.2  # frequency times remaining noise at which a wave has faded to 1/e
+    _SLOW = 1 / 64  # a wave this slow passes a feature through as it is
+
+    waves: Tensor
+    phases: Tensor
+    rates: Tensor
+    gains: Tensor
+    resolution: Tensor
+    context_shift: Tensor
+    context_scale: Tensor
+
+    def __init__(
+        self,
+        features: int,
+        width: int = 256,
+        depth: int = 5,
+        *,
+        outputs: int | None = None,
+        context: int = 0,
+    ) -> None:
+        super().__init__(features, width, depth, outputs=outputs, context=context)
+        count = self.inputs[0]
+        shapes = {"waves": (features, count), "resolution": ()}
+        shapes |= dict.fromkeys(("phases", "rates", "gains"), (count,))
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.empty(shape))
+        self.register_buffer("context_shift", torch.zeros(context))
+        self.register_buffer("context_scale", torch.ones(context))
+        self.tune(torch.zeros(features), torch.ones(features), DEFAULT_RESOLUTION)
+
+    @classmethod
+    def _embedding_sizes(cls, features: int) -> tuple[int, int]:
+        return max(cls.WAVES, 2 * features), 2 * cls.TIME_WAVES
+
+    @torch.no_grad()
+    def tune(self, shift: Tensor, scale: Tensor, resolution: float) -> None:
+        """Fits the waves to features `shift + scale * u`, with detail in u down to `resolution`."""
+        n, count = self.features, self.inputs[0] - self.features
+        generator = torch.Generator().manual_seed(0)
+        with torch.device("cpu"):
+            pairs = (count + 1) // 2
+            rates = torch.logspace(0.0, math.log10(max(1 / resolution, 2.0)), pairs)
+            waves = functional.normalize(torch.randn(n, pairs, generator=generator), dim=0) * rates
+            waves = torch.cat(
+                [self._SLOW * torch.eye(n), waves.repeat_interleave(2, 1)[:, :count]], 1
+            )
+            quarter = functional.pad(torch.arange(count) % 2 * (math.pi / 2), (n, 0))
+            waves = waves.double() / scale.cpu().unsqueeze(1)
+            self.waves.copy_(waves)
+            self.phases.copy_(quarter - shift.cpu().double() @ self.waves.cpu().double())
+            self.rates.copy_(functional.pad(rates.repeat_interleave(2)[:count], (n, 0)) / self.FADE)
+            self.gains.copy_(functional.pad(torch.ones(count), (n, 0), value=1 / self._SLOW))
+            self.resolution.fill_(resolution)
+
+    def embed_time(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        left = (1 - t).unsqueeze(-1)
+        progress = torch.log1p(left / self.resolution) / torch.log1p(1 / self.resolution)
+        angles = progress * torch.arange(1, self.TIME_WAVES + 1, device=t.device) * (math.pi / 2)
+        # Stopping the fade short of 0 keeps denormal numbers, which are slow, out of the layers.
+        fade = (left * self.rates).clamp(max=4.0).square().neg().exp()
+        return torch.cat([angles.sin(), angles.cos()], -1), self.gains * fade
+
+    def embed_state(self, x: Tensor, gains: Tensor | None) -> Tensor:
+        # Autocast and tf32 would lose the phase, and both leave float64 alone.
+        dtype = torch.float64 if x.is_cuda or torch.is_autocast_enabled("cpu") else x.dtype
+        angles = torch.addmm(self.phases.to(dtype), x.to(dtype), self.waves.to(dtype))
+        return angles.to(x.dtype).sin() * gains
+
+    def embed_context(self, context: Tensor) -> Tensor:
+        return (super().embed_context(context) - self.context_shift) / self.context_scale

@@ -1,0 +1,16 @@
+"""Standard normal numbers that depend on a seed and a sample's index, and on nothing else."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def normal_rows(seed: int, start: int, count: int, width: int) -> Tensor:
+    """Rows `start` to `start + count` of the seed's endless (rows, width) float32 table."""
+    # Philox is a counter-based generator, whose raw stream NumPy promises never to change.
+    blocks = -(-width // 8)
+    words = np.random.Philox(key=seed, counter=start * blocks).random_raw(4 * blocks * count)
+    halves = torch.from_numpy(words.view(np.int32)).view(count, 8 * blocks)[:, :width]
+    # 31 bits choose the tail's probability and one its side, so both tails are fine-grained.
+    tail = ((halves & 0x7FFFFFFF).float() + 0.5) * 2.0**-32
+    return torch.special.ndtri(tail.clamp_(max=0.5 - 2.0**-25)).copysign_(halves)

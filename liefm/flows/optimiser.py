@@ -1,0 +1,220 @@
+"""The optimisation loop behind `fit` and `reflow`: averaged weights, validation and resumption."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from liefm.flows import distributed
+from liefm.flows.field import VectorField
+from liefm.flows.networks import MLP
+from liefm.flows.sampling import evaluating
+
+_CHECKS = 40  # validations in a run
+_DECAY = 0.7  # the share of the run over which the learning rate falls to 0
+_AVERAGE = 30  # the averaged weights remember about the last 1/30 of the steps so far
+
+
+@dataclass
+class History:
+    """`losses` has one entry a step, and `validation` one (step, loss) a check."""
+
+    losses: list[float] = field(default_factory=list)
+    validation: list[tuple[int, float]] = field(default_factory=list)
+    best_step: int = 0
+    stopped_early: bool = False
+
+
+def default_rate(flow: VectorField) -> float:
+    """Adam's best rate for liefm's networks falls with their width."""
+    return min(5e-3, 1.28 / flow.model.config["width"]) if isinstance(flow.model, MLP) else 1e-3
+
+
+class _Objective(nn.Module):
+    def __init__(self, flow: VectorField, loss: Callable[[], Tensor]) -> None:
+        super().__init__()
+        self.flow, self.loss = flow, loss
+
+    def forward(self) -> Tensor:
+        return self.loss()
+
+
+@contextmanager
+def seeded(device: torch.device, *key: int) -> Iterator[None]:
+    """Seeds the global generators, which a user's dropout draws from, and then restores them."""
+    seed = hash(key) % 2**63
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[list[int]]:
+    """Notes Ctrl-C in the list that it yields, so that a step is never left half done."""
+    pressed: list[int] = []
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield pressed
+        return
+
+    def note(number: int, frame: object) -> None:
+        if pressed:
+            raise KeyboardInterrupt
+        pressed.append(number)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class Run:
+    """Minimises `loss()`. Step k's randomness depends on the seed, the rank and k alone.
+
+    `validate()` gives one loss for each held-out point. The flow ends with the latest averaged
+    weights that were not clearly worse on them than an earlier set.
+    """
+
+    def __init__(
+        self,
+        flow: VectorField,
+        loss: Callable[[], Tensor],
+        steps: int,
+        rate: float,
+        seed: int,
+        validate: Callable[[], Tensor] | None = None,
+        patience: int | None = None,
+    ) -> None:
+        self.flow, self.steps, self.rate, self.seed = flow, steps, rate, seed
+        self.validate, self.patience, self.device = validate, patience, flow.like.device
+        self.weights = [p for p in flow.parameters() if p.requires_grad]
+        if not self.weights:
+            raise ValueError("fit: the model has no parameters to train")
+        self.rank, self.world = distributed.join(self.device)
+        self.objective: Callable[[], Tensor] = _Objective(flow, loss)
+        if self.world > 1:
+            self.objective = nn.parallel.DistributedDataParallel(self.objective)
+        self.optimiser = torch.optim.Adam(self.weights, rate, betas=(0.9, 0.99), fused=True)
+        self.average, self.best = ([p.detach().clone() for p in self.weights] for _ in range(2))
+        self.best_scores = torch.empty(0)
+        self.history = History()
+
+    @property
+    def step(self) -> int:
+        return len(self.history.losses)
+
+    def _advance(self) -> None:
+        step = self.step
+        with seeded(self.device, self.seed, self.rank, step), torch.enable_grad():
+            loss = self.objective()
+            self.optimiser.zero_grad()
+            loss.backward()
+        norm = nn.utils.clip_grad_norm_(self.weights, 10.0, foreach=True)
+        if not math.isfinite(norm) or (self.world == 1 and not math.isfinite(loss.item())):
+            raise FloatingPointError(
+                f"fit: the loss or its gradient was not finite at step {step}. The flow keeps its "
+                "last good weights; try a lower learning rate"
+            )
+        warm = min(1.0, (step + 1) / min(200, 1 + self.steps / 20))
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.rate * warm * min(1.0, (1 - step / self.steps) / _DECAY)
+        self.optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self.average, self.weights, min(1.0, _AVERAGE / (step + 1)))
+        self.history.losses.append(loss.item())
+
+    @torch.no_grad()
+    def _set(self, values: list[Tensor]) -> None:
+        torch._foreach_copy_(self.weights, values)
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        if self.validate:
+            current = [p.clone() for p in self.weights]
+            self._set(self.average)
+            with evaluating(self.flow), seeded(self.device, self.seed, -1):
+                scores = self.validate().double().cpu()
+            self._set(current)
+            if self.world > 1:  # every rank must reach the same verdict
+                scores = scores.to(self.device)
+                dist.broadcast(scores, 0)
+                scores = scores.cpu()
+            self.history.validation.append((self.step, float(scores.mean())))
+            if not scores.isfinite().all():
+                return
+            if len(self.best_scores):
+                worse = scores - self.best_scores
+                if worse.mean() > 2 * worse.std().nan_to_num() / math.sqrt(len(worse)):
+                    waited = self.step - self.history.best_step
+                    self.history.stopped_early = waited >= (self.patience or self.steps)
+                    return
+            if not len(self.best_scores) or scores.mean() < self.best_scores.mean():
+                self.best_scores = scores
+        torch._foreach_copy_(self.best, self.average)
+        self.history.best_step = self.step
+
+    def run(
+        self, label: str, progress: bool | None, save: Callable[[bool], None] | None = None
+    ) -> History:
+        """`save(urgent)` may write a checkpoint. It is called between steps, on rank 0."""
+        hidden = True if self.rank else None if progress is None else not progress
+        bar = tqdm(desc=label, total=self.steps, initial=self.step, disable=hidden, leave=False)
+        mode, interval = self.flow.training, max(50, self.steps // _CHECKS)
+        self.flow.train()
+        try:
+            with bar, _deferred_interrupt() as pressed:
+                while self.step < self.steps and not self.history.stopped_early:
+                    self._advance()
+                    if self.step % interval == 0 or self.step == self.steps:
+                        self._check()
+                        bar.set_postfix(
+                            loss=f"{sum(self.history.losses[-50:]) / min(50, self.step):.4f}"
+                        )
+                    bar.update()
+                    if save and not self.rank:
+                        save(bool(pressed))
+                    if pressed:
+                        raise KeyboardInterrupt
+        finally:
+            self._set(self.best if self.history.best_step else self.average)
+            self.optimiser.zero_grad()
+            self.flow.train(mode)
+        return self.history
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Everything, besides the flow itself, that the rest of the run depends on."""
+        tensors = {
+            "best_scores": self.best_scores,
+            "losses": torch.tensor(self.history.losses, dtype=torch.float64),
+        }
+        for i, weight in enumerate(self.weights):
+            entries = {
+                "average": self.average[i],
+                "best": self.best[i],
+                **self.optimiser.state[weight],
+            }
+            tensors |= {f"{i}.{name}": value for name, value in entries.items()}
+        return tensors, {k: v for k, v in vars(self.history).items() if k != "losses"}
+
+    def restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+        self.best_scores = tensors.pop("best_scores")
+        self.history = History(tensors.pop("losses").tolist(), **notes)
+        self.history.validation = [(step, loss) for step, loss in self.history.validation]
+        for key, value in tensors.items():
+            index, name = key.split(".")
+            i, value = int(index), value.to(self.device)
+            if name in ("average", "best"):
+                getattr(self, name)[i] = value
+            else:
+                self.optimiser.state[self.weights[i]][name] = value

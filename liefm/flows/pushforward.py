@@ -1,0 +1,67 @@
+"""A `torch.distributions` distribution on a group or space, from one on its coordinates."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Independent
+
+from liefm.flows.checks import raise_for_rows
+from liefm.geometry.base import ROUNDED, HomogeneousSpace
+from liefm.kernels.operands import check_count
+
+
+class Pushforward(Distribution):
+    """The law of `exp(v)` for v from `base`, which has `space.dim` coordinates.
+
+    On a quotient, exp is at the base point. The density has exp's Jacobian, and adds up the
+    coordinates that name one point, to `turns` full turns each way.
+    """
+
+    arg_constraints = {}
+
+    def __init__(self, base: Distribution, space: HomogeneousSpace, turns: int = 3) -> None:
+        if not isinstance(space, HomogeneousSpace):
+            raise TypeError(f"Pushforward: space must be a group or a quotient, got {space!r}")
+        if not base.event_shape and base.batch_shape[-1:] == (space.dim,):
+            base = Independent(base, 1)
+        if base.event_shape != (space.dim,):
+            raise ValueError(
+                f"Pushforward: {space.name} has {space.dim} coordinates, "
+                f"but base has events of shape {tuple(base.event_shape)}"
+            )
+        self.base, self.space, self.turns = (
+            base,
+            space,
+            check_count("Pushforward", "turns", turns, 0),
+        )
+        self.has_rsample = base.has_rsample
+        super().__init__(base.batch_shape, torch.Size(space.shape), validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> "Pushforward":
+        return Pushforward(self.base.expand(torch.Size(batch_shape)), self.space, self.turns)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.space.from_coordinates(self.base.sample(torch.Size(sample_shape)))
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.space.from_coordinates(self.base.rsample(torch.Size(sample_shape)))
+
+    def _base_log_prob(self, v: Tensor) -> Tensor:
+        """A bounded base has density 0 at the further turns, where torch would raise."""
+        if type(self.base).support is Distribution.support:
+            return self.base.log_prob(v)
+        inside = self.base.support.check(v)  # type: ignore[union-attr]
+        if inside.all():
+            return self.base.log_prob(v)
+        with torch.random.fork_rng(devices=[v.device] if v.is_cuda else []):
+            stand_in = self.base.sample()
+        return self.base.log_prob(v.where(inside.unsqueeze(-1), stand_in)).where(inside, -torch.inf)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        on_space = self.space.contains(value, ROUNDED)
+        raise_for_rows("Pushforward.log_prob", on_space, f"are not points of {self.space.name}")
+        batch = torch.broadcast_shapes(on_space.shape, self.batch_shape)
+        return self.space.wrapped_log_prob(
+            self._base_log_prob, value.expand(batch + self.event_shape), self.turns
+        )

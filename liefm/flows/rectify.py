@@ -1,0 +1,120 @@
+"""Rectified flow: retraining on a flow's own pairs of noise and sample, and distilling to few steps."""
+
+import copy
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from liefm.flows.conditions import Conditions
+from liefm.flows.flow import Flow
+from liefm.flows.optimiser import Run
+from liefm.flows.resources import require_memory
+from liefm.flows.sampling import Sampler, evaluating
+from liefm.flows.solvers import SCHEMES
+from liefm.kernels.operands import check_count
+
+MOST_DISTILLED_STEPS = 16
+
+
+def _sampler(flow: Flow, n: int, conditions: Conditions, seed: int) -> Sampler:
+    return Sampler(
+        flow, math.ceil(n / (conditions.count or 1)), conditions, None, None, seed, "full"
+    )
+
+
+@torch.no_grad()
+def straightness(
+    flow: Flow,
+    n: int = 2048,
+    seed: int = 0,
+    *,
+    context: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> float:
+    """How far the sampler's velocities are from each path's own chord, as a share of the chords'
+    mean square. It is 0 if every path is one straight line or exponential curve."""
+    sampler = _sampler(flow, check_count("straightness", "n", n), Conditions(context, mask), seed)
+    path, times = flow.path, sampler.times
+    error = length = 0.0
+    with evaluating(flow):
+        for start, conditions in sampler.tiles(0, sampler.total):
+            states = [start]
+            for i in range(len(times) - 1):
+                states.append(sampler.advance(states[-1], conditions, times[i : i + 2]))
+            for i in range(len(times) - 1):
+                dt = times[i + 1] - times[i]
+                chord = path.interpolate(start, states[-1], start.new_tensor(times[i]))[1]
+                error += dt * float(
+                    (path.offset(states[i], states[i + 1]) / dt - chord).square().sum()
+                )
+                length += dt * float(chord.square().sum())
+    return error / length if length else 0.0
+
+
+def reflow(
+    flow: Flow,
+    steps: int = 4000,
+    seed: int = 0,
+    *,
+    distill: int | None = None,
+    pairs: int = 100_000,
+    context: Tensor | None = None,
+    mask: Tensor | None = None,
+    batch_size: int = 1024,
+    learning_rate: float = 2e-3,
+    progress: bool | None = None,
+) -> Flow:
+    """A new flow with straighter paths, trained on `pairs` of this one's noises and samples.
+
+    With `distill=k` it is then trained, for as many steps again, to reach those samples in exactly k
+    Euler steps. A conditional flow needs the contexts or masks to straighten it for.
+    """
+    for name, count in (("steps", steps), ("pairs", pairs), ("batch_size", batch_size)):
+        check_count("reflow", name, count)
+    if distill is not None and check_count("reflow", "distill", distill) > MOST_DISTILLED_STEPS:
+        raise ValueError(f"reflow: distill must be at most {MOST_DISTILLED_STEPS}, got {distill}")
+    sampler = _sampler(flow, pairs, Conditions(context, mask), seed)
+    shape = (2, sampler.total, *flow.copies, flow.path.size)
+    require_memory(
+        "reflow", math.prod(shape) * flow.like.element_size(), flow.like.device, "Use fewer pairs."
+    )
+    ends, done = flow.like.new_empty(shape), 0
+    with torch.no_grad(), evaluating(flow):
+        for noise, conditions in sampler.tiles(0, sampler.total):
+            ends[:, done : (done := done + len(noise))] = torch.stack(
+                [noise, sampler.solve(noise, conditions)]
+            )
+
+    student = copy.deepcopy(flow)
+    student.distilled = 0
+    prepare(student)
+
+    def batch() -> tuple[Tensor, Tensor, Conditions]:
+        rows = torch.randint(sampler.total, (batch_size,), device=ends.device)
+        return ends[0, rows], ends[1, rows], sampler.conditions.take(rows // sampler.each)
+
+    def rectified() -> Tensor:
+        x0, x1, conditions = batch()
+        return student.errors(x0, x1, x0.new_empty(batch_size).uniform_(), conditions).mean()
+
+    def distilled() -> Tensor:
+        x0, x1, conditions = batch()
+        direction = partial(student.direction, student.call_model, conditions=conditions)
+        end = SCHEMES["euler"].solve(
+            direction, student.path.move, x0, student.grid(student.distilled)
+        )
+        # A distance, not its square, which would put a sample between two modes.
+        miss = (student.path.offset(end, x1).square().sum(-1) + 1e-6).sqrt()
+        return student.average(miss, conditions).mean()
+
+    Run(student, rectified, steps, learning_rate, seed).run("reflow", progress)
+    if distill:
+        student.distilled = distill
+        Run(student, distilled, steps, learning_rate, seed + 1).run("distil", progress)
+    return student
+
+
+def prepare(student: Flow) -> None:
+    pass
