@@ -1,0 +1,5 @@
+import sys
+
+from liefm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,111 @@
+"""The command line's grammar and help."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import liefm
+from liefm.formulas.catalog import FAMILIES
+
+_COLUMNS = (
+    "which columns hold the points, if their headings do not say: roles in file order "
+    "(lon,lat or _,qx,qy,qz,qw), role=heading or role=number pairs (lat=north,lon=3), "
+    "or one of tum, euroc, kitti, xyzw, wxyz"
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or not least <= int(text) < 2**63:
+            raise argparse.ArgumentTypeError(
+                f"must be a whole number of at least {least}, got {text!r}"
+            )
+        return int(text)
+
+    return convert
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="liefm", description="Flow matching on Lie groups and homogeneous spaces.")
+    top.add_argument("--version", action="version", version=f"liefm {liefm.__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, steps: str = "", seed: bool = True
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        sub.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+        if steps:
+            sub.add_argument("--steps", type=_whole(1), metavar="N", help=steps)
+        if seed:
+            sub.add_argument("--seed", type=_whole(0), default=0, metavar="S", help="default 0")
+        return sub
+
+    def output(sub: argparse.ArgumentParser, metavar: str, text: str) -> None:
+        sub.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=text)
+
+    def data(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("data", type=Path, metavar="DATA", help=".npy, or delimited text")
+        sub.add_argument("--columns", help=_COLUMNS)
+
+    def model(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("model", type=Path, metavar="MODEL", help="a file written by `liefm fit`")
+
+    fit = command("fit", "train a flow on a file of points", "training steps")
+    data(fit)
+    names = [family.name for family in FAMILIES]
+    fit.add_argument(
+        "--space", required=True, choices=names, type=lambda s: s.lower().replace("-", "_")
+    )
+    output(fit, "MODEL", "the model to write; MODEL.checkpoint holds the run until it ends")
+    methods = ["invariant", "group", "coordinates", "algebra", "ambient"]
+    fit.add_argument(
+        "--method", choices=methods, help="default: invariant on a space, group on a group"
+    )
+    fit.add_argument(
+        "--resume", action="store_true", help="continue from the checkpoint, if there is one"
+    )
+
+    sample = command("sample", "draw points from a model", "midpoint steps (default 20)")
+    model(sample)
+    sample.add_argument("-n", type=_whole(1), required=True, help="how many points")
+    output(sample, "FILE", ".npy or .csv")
+    sample.add_argument(
+        "--precision", choices=["full", "half"], default="full", help="of the network"
+    )
+    sample.add_argument("--plot", type=Path, metavar="PICTURE", help="also draw the first million")
+
+    score = command(
+        "score", "print a model's negative log-likelihood", "RK4 steps (default: as needed)", False
+    )
+    model(score)
+    data(score)
+
+    reflow = command(
+        "reflow", "straighten a model so that it samples in few steps", "training steps"
+    )
+    model(reflow)
+    output(reflow, "MODEL", "the new model")
+    reflow.add_argument(
+        "--distill", type=_whole(1), metavar="K", help="then train it for exactly K evaluations"
+    )
+
+    reproduce = command("reproduce", "run the paper's six experiments", "training steps for each")
+    reproduce.add_argument("--quick", action="store_true", help="train briefly")
+    reproduce.add_argument(
+        "--out",
+        type=Path,
+        default=Path("reproduction"),
+        metavar="DIR",
+        help="default: reproduction",
+    )
+
+    command("info", "print versions, and the back end in use", seed=False)
+    return top

@@ -1,0 +1,1 @@
+"""The experiments of "Flow matching on homogeneous spaces"."""
