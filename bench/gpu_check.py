@@ -1,0 +1,104 @@
+"""Builds, tests, tunes and benchmarks on a GPU machine with no network, into OUT/gpu-check.md.
+
+Each stage has a time limit, and together they stay under 8 minutes. With no GPU it rehearses every
+stage in Triton's interpreter, where the timings mean nothing.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+SITE = ROOT / "build" / "gpu-check" / "site"
+LIMIT = 470
+
+
+def stages(out, cuda):
+    device, workers = "cuda" if cuda else "cpu", str(min(12, os.cpu_count()))
+    build = ["--no-deps", "--no-index", "--no-build-isolation", "--upgrade", "--target", SITE]
+    yield (
+        "Build",
+        90,
+        ["-m", "pip", "install", "-q", *build, f"-Cbuild-dir={SITE.parent / 'cmake'}", ROOT],
+    )
+    yield "Versions", 30, ["-m", "liefm", "info", "--device", device]
+    pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    # The CUDA tests also leave most of the kernels that the benchmark needs in Triton's cache.
+    chosen = "cuda or test_gpu.py" if cuda else "test_every_memory_layout"
+    yield (
+        "Tests",
+        140,
+        [*pytest, "-n", workers, "--dist", "worksteal", "-k", chosen, ROOT / "tests"],
+    )
+    yield "Layouts", 70, [ROOT / "bench" / "gpu_layouts.py", device]
+    for name, seconds in (("flows", 80), ("ops", 150)):
+        results = out / f"{name}.json"
+        options = [
+            "--device",
+            device,
+            "--scope",
+            "standard" if cuda else "quick",
+            "--benchmark-quiet",
+        ]
+        options += ["-k", "test_op or test_sample" if cuda else "liefm or copy or peer"]
+        yield (
+            f"Benchmark of {name}",
+            seconds,
+            [*pytest, *options, f"--benchmark-json={results}", ROOT / "bench" / f"test_{name}.py"],
+        )
+        yield f"Results for {name}", 15, [ROOT / "bench" / "report.py", results, out, "--print"]
+
+
+def run(arguments, seconds, environment, folder):
+    """An interrupt, unlike a kill, lets pytest write what it has measured so far."""
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(
+        command,
+        env=environment,
+        cwd=folder,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as process:
+        for wait, then in ((seconds, signal.SIGINT), (10, signal.SIGKILL), (None, None)):
+            try:
+                return process.communicate(timeout=wait)[0], process.returncode
+            except subprocess.TimeoutExpired:
+                process.send_signal(then)
+    raise AssertionError
+
+
+def main(out):
+    out.mkdir(parents=True, exist_ok=True)
+    cuda, start, failed = torch.cuda.is_available(), time.monotonic(), []
+    environment = os.environ | {"PYTHONPATH": str(SITE), "PYTHONUNBUFFERED": "1"}
+    sections = ["# GPU check" if cuda else "# Rehearsal on the CPU: these timings mean nothing"]
+    for title, seconds, arguments in stages(out, cuda):
+        began = time.monotonic()
+        # Two reports and the last interrupt must still fit.
+        seconds = max(10, min(seconds, LIMIT - 30 - (began - start)))
+        rehearsal = (
+            {} if cuda or title == "Tests" else {"TRITON_INTERPRET": "1", "LIEFM_BACKEND": "triton"}
+        )
+        text, code = run(arguments, seconds, environment | rehearsal, out)
+        status = f"{title}: {'FAILED' if code else 'done'} in {time.monotonic() - began:.0f} s"
+        print(status, flush=True)
+        failed += [title] * bool(code)
+        sections += [
+            f"## {status}",
+            text if text.lstrip().startswith(("#", "Share")) else f"```\n{text[-20_000:]}```",
+        ]
+        (out / "gpu-check.md").write_text("\n\n".join(sections))
+        if failed == ["Build"]:
+            break
+    print(f"Results: {out / 'gpu-check.md'}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).resolve()))

@@ -1,0 +1,208 @@
+"""Compiles the Triton kernels for sm_80 and sm_90 with no GPU, and reports on the machine code.
+
+python bench/offline.py {ops FAMILY | patterns | layouts | networks} [--json]
+"""
+
+import argparse
+import itertools
+import json
+import math
+import re
+import subprocess
+import tempfile
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from liefm.codegen.program import PASSES
+from liefm.codegen.triton import Pattern, Tuning, Variant, source
+from liefm.formulas.scalar import DOUBLE, SINGLE
+from liefm.kernels import gpu, gpu_network
+
+ARCHS = (80, 90)
+# An H100 issues about this many instructions in the time that it moves one byte.
+INSTRUCTIONS_A_BYTE = 132 * 128 * 1.75e9 / 3.0e12
+SECTORS_A_BYTE = 132 * 4 * 1.75e9 / 3.0e12  # and its L1 caches serve this many sectors
+
+
+def dump(cubin, option):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        tool = triton.knobs.nvidia.cuobjdump.path
+        return subprocess.run(
+            [tool, option, file.name], capture_output=True, text=True, check=True
+        ).stdout
+
+
+def build(kernel, types, settings, arch):
+    options = {k: v for k, v in settings.items() if k.startswith("num_")}
+    constants = {k: v for k, v in settings.items() if k not in options}
+    signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
+    aligned = {(i,): [["tt.divisibility", 16]] for i, t in enumerate(types) if t.startswith("*")}
+    compiled = triton.compile(
+        ASTSource(kernel, signature, constants, aligned), GPUTarget("cuda", arch, 32), options
+    )
+    usage = dict(re.findall(r"(REG|STACK|LOCAL):(\d+)", dump(compiled.asm["cubin"], "-res-usage")))
+    return compiled, {
+        "kernel": kernel.__name__,
+        "arch": arch,
+        "registers": int(usage["REG"]),
+        "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
+        "shared": compiled.metadata.shared,
+    }
+
+
+def build_op(step, precision, arch, patterns=None, rank=1, wide=False, tuning=gpu.tuning):
+    patterns = patterns or (Pattern.PACKED,) * (len(step.inputs) + len(step.outputs))
+    variant = Variant(step, precision, patterns, rank, wide, tuning)
+    real = f"fp{precision.bits}"
+    types = [real if p == Pattern.NUMBER else f"*{real}" for p in patterns if p != Pattern.UNUSED]
+    if step.formula.is_mask:
+        types[-1] = "*i1"
+    types += ["i64" if wide else "i32"] * len(variant.integers())
+    settings = {"BLOCK": tuning.block, "num_warps": tuning.warps}
+    compiled, row = build(gpu.jit(step.symbol, source(variant)), types, settings, arch)
+    approximate = re.search(r"(div|sqrt|rcp)\.(approx|full)", compiled.asm["ptx"])
+    return compiled, row | {"bits": precision.bits, "approximate": bool(approximate)}
+
+
+def ops(family):
+    steps = [step for step in PASSES.values() if step.formula.name.startswith(f"{family}.")]
+    return [
+        build_op(*combination)[1]
+        for combination in itertools.product(steps, (SINGLE, DOUBLE), ARCHS)
+    ]
+
+
+def patterns():
+    p = Pattern
+    mixed = (p.STRIDED, p.PACKED, p.NUMBER, p.STRIDED, p.SUMMED, p.PACKED, p.UNUSED)
+    return [
+        build_op(PASSES["so3_retract_backward"], precision, arch, mixed, 3, wide)[1]
+        for precision, arch, wide in itertools.product((SINGLE, DOUBLE), ARCHS, (False, True))
+    ]
+
+
+def sectors(ttgir, operation, entries):
+    """32-byte sectors that a float32 element's loads or stores touch, summed over instructions.
+
+    It replays each access's compiled thread layout over the first warp's addresses.
+    """
+    layouts = dict(re.findall(r"(#blocked\d*) = #ttg.blocked<\{(.*?)\}>", ttgir))
+    accesses = re.findall(
+        rf"tt\.{operation} .*: tensor<([\dx]+)x!tt.ptr<f32>, (#blocked\d*)>", ttgir
+    )
+    total, sizes = 0.0, iter(entries)
+    left = 0
+    for shape, name in accesses:
+        each, threads = (json.loads(x) for x in re.findall(r"\[.*?\]", layouts[name])[:2])
+        if not left:
+            left = k = next(sizes)
+        if "x" not in shape:  # one entry of every element
+            touched, left = len({lane * each[0] * k // 8 for lane in range(32)}) / 32, left - 1
+        else:
+            starts = range(0, int(shape.split("x")[1]), threads[1] * each[1])
+            count = sum(
+                len(
+                    {
+                        (r * k + c) // 8
+                        for r in range(threads[0])
+                        for c in range(s, min(k, s + threads[1] * each[1]))
+                    }
+                )
+                for s in starts
+            )
+            touched, left = count / threads[0], 0
+        total += touched
+    return round(total, 3)
+
+
+def layouts():
+    rows = []
+    names = ("so3_exp", "so3_log", "so3_exp_backward", "so3_compose", "se3_exp", "sl2_log")
+    for name, loads, stores in itertools.product(names, (False, True), (False, True)):
+        step, tuning = PASSES[name], Tuning(gpu.tuning.block, gpu.tuning.warps, loads, stores)
+        compiled, row = build_op(step, SINGLE, 90, tuning=tuning)
+        read, written = ([math.prod(s) for s in shapes] for shapes in (step.inputs, step.outputs))
+        # The code after the last EXIT is the rarely taken tail of division and square root.
+        sass = dump(compiled.asm["cubin"], "-sass").rpartition("EXIT")[0]
+        rows.append(
+            row
+            | {
+                "tile_loads": loads,
+                "tile_stores": stores,
+                "default": tuning == gpu.tuning,
+                "load_sectors": sectors(compiled.asm["ttgir"], "load", read),
+                "store_sectors": sectors(compiled.asm["ttgir"], "store", written),
+                "ideal_store_sectors": sum(written) / 8,
+                "instructions": len(re.findall(r"/\*[0-9a-f]{4}\*/", sass))
+                * 32
+                * tuning.warps
+                // tuning.block,
+                "load_sector_budget": round(SECTORS_A_BYTE * 4 * sum(read + written), 1),
+                "instruction_budget": round(INSTRUCTIONS_A_BYTE * 4 * sum(read + written)),
+            }
+        )
+    return rows
+
+
+def networks():
+    rows = []
+    for arch, (dtype, real) in itertools.product(
+        ARCHS, ((torch.float16, "*fp16"), (torch.float32, "*fp32"))
+    ):
+        jobs = []
+        for shape, hidden in (
+            ((512, 6), False),
+            ((256, 256), False),
+            ((512, 512), True),
+            ((3, 512), True),
+        ):
+            activate = shape[0] > 3
+            types = [
+                real if hidden else "*fp32",
+                real,
+                "*fp32",
+                real if activate else "*fp32",
+                "i32",
+            ]
+            settings = gpu_network.dense_settings(torch.empty(shape, dtype=dtype), activate)
+            jobs.append(
+                (
+                    gpu_network.dense_kernel,
+                    types,
+                    settings,
+                    (99 if arch == 80 else 227) * 1024,
+                    shape,
+                )
+            )
+        for width in (w for w in (32, 64, 128, 256) if w <= gpu_network.TRAJECTORY_WIDTHS[dtype]):
+            types = ["*fp32", "*fp32", "*fp32", real, "*fp32", real, "*fp32", "i32", "i32"]
+            settings = gpu_network.trajectory_settings(3, width, 3, 2, dtype)
+            jobs.append((gpu_network.trajectory_kernel, types, settings, 64 * 1024, width))
+        for kernel, types, settings, limit, size in jobs:
+            compiled, row = build(kernel, types, settings, arch)
+            rows.append(
+                row
+                | {
+                    "size": size,
+                    "dtype": real[1:],
+                    "shared_limit": limit,
+                    "tensor_cores": "mma" in compiled.asm["ptx"],
+                }
+            )
+    return rows
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["ops", "patterns", "layouts", "networks"])
+    parser.add_argument("family", nargs="*")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    found = globals()[arguments.what](*arguments.family)
+    lines = (" | ".join(map(str, cells)) for cells in [found[0], *(row.values() for row in found)])
+    print(json.dumps(found) if arguments.json else "\n".join(lines))

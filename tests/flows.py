@@ -1,0 +1,51 @@
+"""What the tests of flows share."""
+
+import math
+from itertools import pairwise
+
+import torch
+
+import liefm
+from liefm.flows.choice import method_for
+from liefm.flows.noise import normal_rows
+
+
+def small(space, method=None, network=liefm.MLP, context=0, width=48, **options):
+    path, copies = method_for(space, method, None), getattr(space, "count", 1)
+    outputs = path.size if options.get("prediction") == "endpoint" else path.outputs
+    model = network(copies * path.size, width, 3, outputs=copies * outputs, context=context)
+    return liefm.Flow(space, method, model, **options)
+
+
+def randomised(flow, gain=2.0):
+    """Large enough weights for the field to matter."""
+    with torch.no_grad():
+        for weight in flow.parameters():
+            weight.normal_(0, gain / 2 / math.sqrt(weight.shape[-1]))
+    return flow
+
+
+@torch.no_grad()
+def plain_samples(flow, n, steps, seed, solver="midpoint"):
+    """An ordinary loop over the module itself."""
+    path = flow.path
+    x = path.noise(normal_rows(seed, 0, n, path.draws))
+
+    def field(x, t):
+        return path.generator(x, flow.model(path.observe(x), torch.full((n,), t)))
+
+    for start, end in pairwise(flow.grid(steps)):
+        h, middle, k = end - start, (start + end) / 2, field(x, start)
+        if solver != "euler":
+            k1, k = k, field(path.move(x, k, h / 2), middle)
+        if solver == "rk4":
+            k3 = field(x + h / 2 * k, middle)
+            k = (k1 + 2 * k + 2 * k3 + field(x + h * k3, end)) / 6
+        x = path.move(x, k, h)
+    return path.decode(x)
+
+
+def blobs(space, n, width=0.25, reach=0.7):
+    """Two clusters."""
+    centres = torch.linspace(-reach, reach, 2 * space.dim).view(2, space.dim)
+    return space.from_coordinates(centres[torch.arange(n) % 2] + width * torch.randn(n, space.dim))

@@ -1,0 +1,139 @@
+"""Values and Jacobians against mpmath, on every back end."""
+
+import math
+from functools import cache
+
+import catalog
+import oracle
+import pytest
+import torch
+from catalog import GROUPS, NAMES
+
+VALUES = {torch.float32: 7e-7, torch.float64: 2e-15}
+JACOBIANS = {torch.float32: 1.5e-6, torch.float64: 5e-15}
+ANGLES = [0, 1e-30, 1e-12, 1e-8, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.7, 1, 1.41, 1.42, math.pi / 2]
+ANGLES += [2, 2.1, 2.5, 3, *(math.pi - d for d in (1e-1, 1e-2, 1e-3, 1e-5, 1e-9, 0))]
+
+
+def tangents(group):
+    generator = torch.Generator().manual_seed(1)
+    if group.name == "sl2":
+        rows = [[0, 0, 0], [0, 1, 0], [0, 0, -3], [1, 1, -1], [2, 4, -1], [10, 0, 0], [-6, 1, 2]]
+        for s in (1e-8, 1e-4, 1e-2, 0.3, 0.9, 1.0, 1.1, 1.4, 1.5, 2, 2.5):
+            rows += [[0, s, -s], [0.3 * s, -1.5 * s, 0.7 * s], [s, 0, 0], [0.6 * s, s, 0.64 * s]]
+            rows += [[0, 1, s * s / 4], [0, 1, -s * s / 4]]
+        return torch.tensor(rows, dtype=torch.float64)
+    angular = torch.tensor(group.angular)
+    angles = torch.tensor(ANGLES * (3 if group.name == "so3" else 1), dtype=torch.float64)
+    v = torch.randn(len(angles), group.dim, generator=generator, dtype=torch.float64)
+    v[:, angular] = torch.nn.functional.normalize(v[:, angular]) * angles[:, None]
+    v[:, ~angular] = torch.nn.functional.normalize(v[:, ~angular])
+    return v
+
+
+@cache
+def truth(group, dtype):
+    """v, exp(v), d exp / dv as (N, dim, n, n), and d log(g exp(e)) / de as (N, dim, dim)."""
+    v, exact = tangents(group).to(dtype), oracle.FAMILIES[group.name]
+    rows = []
+    for x in map(oracle.from_tensor, v):
+        derivatives = exact.exp_jacobian(x)
+        back = oracle.to_tensor(exact.body_jacobian(x, derivatives) ** -1).view(group.dim, -1)
+        rows.append(
+            (
+                oracle.to_tensor(exact.exp(x)),
+                torch.stack([*map(oracle.to_tensor, derivatives)]),
+                back,
+            )
+        )
+    return v, *map(torch.stack, zip(*rows, strict=True))
+
+
+def jacobian(f, x):
+    """(N, outputs, inputs), from one backward pass."""
+    count = f(x[:1]).numel()
+    copies = x.unsqueeze(1).repeat_interleave(count, 1).requires_grad_()
+    f(copies).flatten(2).diagonal(dim1=1, dim2=2).sum().backward()
+    return copies.grad.flatten(2).cpu().double()
+
+
+def errors(got, want, relative):
+    error = (got.cpu().double() - want).abs().reshape(len(want), -1).amax(1)
+    return error / want.abs().reshape(len(want), -1).amax(1).clamp(min=1) if relative else error
+
+
+def slack(group):
+    return 3 if group.name == "sl2" else 1
+
+
+@pytest.mark.parametrize("group", GROUPS, ids=str)
+def test_exp_and_its_jacobian(group, dtype, device):
+    v, g, derivatives, _ = truth(group, dtype)
+    relative = group.name == "sl2"
+    assert errors(group.exp(v.to(device)), g, relative).max() <= VALUES[dtype] * slack(group)
+    got = jacobian(group.exp, v.to(device))
+    assert errors(got, derivatives.flatten(2).mT, relative).max() <= JACOBIANS[dtype] * slack(group)
+
+
+@pytest.mark.parametrize("group", GROUPS, ids=str)
+def test_log_and_its_jacobian_along_the_group(group, dtype, device):
+    v, g, _, back = truth(group, dtype)
+    v, relative, rounded = v.double(), group.name == "sl2", g.to(device, dtype)
+    got = group.log(rounded).cpu().double()
+    # Within rounding of a half turn, either of the two logarithms is right.
+    angle = v[:, torch.tensor(group.angular)].norm(dim=1)
+    flipped = (angle > math.pi - 4 * torch.finfo(dtype).eps) & (errors(got, v, False) > 1)
+    other = v - group.winding(v)
+    assert errors(got, v.where(~flipped[:, None], other), relative).max() <= VALUES[dtype] * slack(
+        group
+    )
+
+    basis = torch.stack([oracle.to_tensor(e) for e in oracle.BASES[group.name]])
+    along = jacobian(group.log, rounded) @ (g[:, None] @ basis).flatten(2).mT
+    # A large hyperbolic element has lost its small eigenvalue, and the derivative with it.
+    kept = ~flipped & (g.abs().amax((1, 2)) < 20)
+    assert errors(along, back, relative)[kept].max() <= JACOBIANS[dtype] * slack(group)
+
+
+@cache
+def exact_outputs(name, dtype):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(2)
+        inputs = catalog.operands(name, (6,), dtype)
+    return inputs, oracle.evaluate(name, inputs)
+
+
+@pytest.mark.parametrize("name", catalog.DIFFERENTIABLE)
+def test_every_op_matches_its_definition(name, dtype, device):
+    inputs, want = exact_outputs(name, dtype)
+    got = catalog.outputs(catalog.function(name)(*(x.to(device) for x in inputs)))
+    for a, b in zip(got, want, strict=True):
+        assert a.dtype == dtype
+        assert errors(a, b, True).max() <= VALUES[dtype] * (
+            3 if name.startswith(("sl2", "half")) else 1
+        )
+
+
+@pytest.mark.parametrize("name", catalog.DIFFERENTIABLE)
+def test_every_gradient_matches_autograd_in_float64(name, dtype, device):
+    from liefm.codegen.program import PASSES
+    from liefm.kernels import plain
+
+    inputs = exact_outputs(name, dtype)[0]
+    wide = [x.double().requires_grad_() for x in (x.clone() for x in inputs)]
+    results = plain.evaluate(PASSES[name.replace(".", "_")], wide)
+    cotangents = [torch.arange(y.numel()).double().cos().view(y.shape) for y in results]
+    total = sum((y * c).sum() for y, c in zip(results, cotangents, strict=True)) + 0 * wide[0].sum()
+    want = torch.autograd.grad(total, wide, materialize_grads=True)
+    got = catalog.values_and_gradients(name, [x.to(device) for x in inputs])[len(results) :]
+    # Each entry adds up to 16 Jacobian entries.
+    for a, b in zip(got, want, strict=True):
+        assert errors(a, b, True).max() <= 3 * JACOBIANS[dtype]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("contains")])
+def test_contains(name, dtype, device):
+    x = catalog.operands(name, (4,), dtype, device)[0]
+    x[1] = -x[1] if name.startswith("half") else 1.01 * x[1]
+    x[2].view(-1)[0] = math.nan
+    assert catalog.function(name)(x).tolist() == [True, False, False, True]

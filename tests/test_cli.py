@@ -1,0 +1,178 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from flows import blobs, small
+from torch.testing import assert_close
+
+import liefm
+from liefm import half_plane, so3, sphere
+from liefm.cli import main
+from liefm.flows.sampling import Sampler
+from liefm.paper.boards import BOARDS
+
+LIEFM = [sys.executable, "-m", "liefm"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    liefm.data.write("points.csv", sphere, blobs(sphere, 300))
+    small(sphere).save("model")
+    return tmp_path
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line):
+        assert main([*line.split(), "--json"]) == 0
+        out, err = capsys.readouterr()
+        assert not err  # no progress bar, as this is not a terminal
+        return json.loads(out)
+
+    return run
+
+
+def test_fit_sample_score_reflow(run, folder):
+    assert run("fit points.csv --space sphere -o $x$.st --steps 60")["steps"] == 60
+    run("sample $x$.st -n 200 -o out.npy --plot out.png --seed 3")
+    assert_close(torch.from_numpy(np.load("out.npy")), liefm.load("$x$.st").sample(200, seed=3))
+    assert (folder / "out.png").read_bytes().startswith(b"\x89PNG")
+    score = run("score $x$.st out.npy --steps 4")
+    values = -liefm.load("$x$.st").log_prob(liefm.data.read("out.npy", sphere), steps=4)
+    assert (score["nll"], score["standard_error"]) == pytest.approx(
+        (values.mean().item(), values.std().item() / 200**0.5), abs=1e-4
+    )
+    run("reflow model -o fast --steps 3 --distill 2")
+    assert liefm.load("fast").distilled == 2
+    assert sorted(os.listdir()) == ["$x$.st", "fast", "model", "out.npy", "out.png", "points.csv"]
+
+
+def test_info(run):
+    assert run("info")["instruction_set"] == liefm.kernels.backend.current()
+
+
+def test_reproduce(run, folder):
+    results = run("reproduce --steps 2 --out paper")["results"]
+    assert len(results) == 6
+    assert all((r["off_group"] < 1e-6) == (r["method"] == "coordinates") for r in results)
+    assert sorted(os.listdir("paper")) == ["half_plane.png", "results.md", "sphere.png"]
+
+
+@pytest.mark.parametrize("board", BOARDS.values(), ids=list(BOARDS))
+def test_board_scores(board):
+    assert board.score(board.sample(50_000)) == pytest.approx((1, 0), abs=0.01)
+    everywhere = board.from_plane(2 * torch.rand(50_000, 2) + torch.tensor(board.corner))
+    assert board.score(everywhere) == pytest.approx((0.5, 0.5), abs=0.01)
+
+
+@pytest.mark.parametrize("space", [sphere, half_plane, so3], ids=str)
+def test_plots_take_any_title(space, folder):
+    flow = small(space, width=8)
+    liefm.plot.samples(space, flow.sample(100), "samples.svg", r"$\not math$")
+    liefm.plot.density(flow, "density.svg", r"$\not math$", rows=4, steps=1)
+    assert all(
+        r"$\not math$" in (folder / f"{name}.svg").read_text() for name in ("samples", "density")
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit missing.csv --space sphere -o m", "missing.csv: No such file"),
+        ("fit points.csv --space so3 -o m", "so3 needs columns"),
+        ("fit points.csv --space sphere -o nowhere/m", "nowhere/m: No such file"),
+        ("fit points.csv --space sphere -o .", "Not a regular file"),
+        ("fit points.csv --space sphere -o points.csv", "named twice"),
+        ("fit points.csv --space torus -o m", "invalid choice"),
+        ("fit points.csv --space sphere -o m --device gpu", "--device gpu cannot be used"),
+        ("sample points.csv -n 1 -o x.npy", "points.csv is truncated, or not a safetensors file"),
+        ("sample model -n 0 -o x.npy", "must be a whole number of at least 1"),
+        ("sample model -n 1 -o x.txt", "must end in .npy or .csv"),
+        ("sample model -n 1 -o x.npy --plot x.doc", "a plot's name must end in"),
+        ("sample model -n 10000000000000000 -o x.npy", "the disk has"),
+        ("", "COMMAND"),
+    ],
+)
+def test_mistakes_get_one_line(line, message, capsys):
+    try:
+        code = main(line.split())
+    except SystemExit as stop:
+        code = stop.code
+    (error,) = capsys.readouterr().err.splitlines()
+    assert code
+    assert message in error
+    assert sorted(os.listdir()) == ["model", "points.csv"]
+
+
+def test_interrupted_sampling_leaves_the_old_file(folder, monkeypatch):
+    (folder / "out.npy").write_text("old")
+    draw = Sampler.draw
+
+    def second_fails(self, start, stop):
+        if start:
+            raise KeyboardInterrupt
+        return draw(self, start, stop)
+
+    monkeypatch.setattr(Sampler, "draw", second_fails)
+    assert main(["sample", "model", "-n", "1000000", "--steps", "1", "-o", "out.npy"]) == 130
+    assert (folder / "out.npy").read_text() == "old"
+    assert len(os.listdir()) == 3
+
+
+def test_help_does_not_import_torch():
+    check = "import sys; from liefm.cli import parser; parser().format_help(); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_resume_after_kill(folder):
+    fit = ["fit", "points.csv", "--space", "sphere", "--steps", "120", "-o"]
+    process = subprocess.Popen([*LIEFM, *fit, "broken"])
+    while process.poll() is None and not (folder / "broken.checkpoint").exists():
+        time.sleep(0.02)
+    process.kill()
+    assert process.wait() == -9
+    assert main([*fit, "broken", "--resume"]) == main([*fit, "whole"]) == 0
+    assert_close(
+        liefm.load("broken").state_dict(), liefm.load("whole").state_dict(), rtol=0, atol=0
+    )
+
+
+def test_two_processes(folder):
+    (folder / "job.py").write_text("""
+import os, torch, liefm
+from liefm.cli import main
+rank = os.environ["RANK"]
+torch.manual_seed(int(rank))
+flow = liefm.Flow(liefm.sphere, model=liefm.MLP(3, 16, 3))
+losses = liefm.fit(flow, liefm.data.read("points.csv", "sphere"), 60, validation=0.1).losses
+torch.save((flow.state_dict(), losses, liefm.load("model").sample(1001, 2, 5, shard=True)), rank)
+assert main("sample model -n 200001 --steps 1 --seed 5 -o both.npy".split()) == 0
+assert main("fit points.csv --space sphere --steps 3 -o fitted".split()) == 0
+""")
+    command = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+        "job.py",
+    ]
+    subprocess.run(
+        [sys.executable, *command],
+        check=True,
+        timeout=300,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    )
+    first, second = torch.load("0"), torch.load("1")
+    assert_close(first[0], second[0], rtol=0, atol=0)
+    assert first[1] != second[1]
+    flow = liefm.load("model")
+    assert_close(torch.cat([first[2], second[2]]), flow.sample(1001, 2, 5))
+    assert_close(torch.from_numpy(np.load("both.npy")), flow.sample(200_001, 1, 5))
+    assert liefm.load("fitted").adapted

@@ -1,0 +1,124 @@
+"""The Triton sampler, in the interpreter or on a GPU, and what only a real GPU can show."""
+
+import catalog
+import pytest
+import torch
+from flows import plain_samples, randomised
+from torch.testing import assert_close
+
+import liefm
+from liefm import half_plane, so3, sphere
+from liefm.codegen.triton import Tuning
+from liefm.kernels import backend
+from liefm.kernels import gpu as launcher
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("loads", [False, True])
+@pytest.mark.parametrize("stores", [False, True])
+def test_every_memory_layout(gpu, loads, stores, monkeypatch):
+    monkeypatch.setattr(launcher, "tuning", Tuning(64, 2, loads, stores))
+    for name in ("se3.retract", "so3.exp", "so3.to_wxyz", "half_plane.distance"):
+        inputs = catalog.operands(name, (150,), device=gpu)
+        with backend.use("torch"):
+            want = catalog.values_and_gradients(name, inputs)
+        assert_close(catalog.values_and_gradients(name, inputs), want)
+
+
+@pytest.mark.parametrize(
+    ("space", "method", "model", "solver", "launches"),
+    [
+        (sphere, "coordinates", lambda: liefm.MLP(3, 48, 4), "midpoint", 0),
+        (so3, "ambient", lambda: liefm.MLP(9, 32, 2), "euler", 0),
+        (sphere, "coordinates", lambda: liefm.MLP(3, 48, 3), "rk4", 36),
+        (half_plane, "algebra", lambda: liefm.MLP(4, 300, 3), "midpoint", 18),
+        (sphere, "invariant", lambda: liefm.FourierMLP(3, 40, 3), "midpoint", 18),
+        (so3, "group", lambda: liefm.MLP(9, 24, 3, outputs=3), "midpoint", 18),
+    ],
+)
+@pytest.mark.parametrize(("precision", "tolerance"), [("full", 1e-4), ("half", 1e-2)])
+def test_triton_sampler(
+    gpu, space, method, model, solver, launches, precision, tolerance, monkeypatch
+):
+    from liefm.kernels import gpu_network
+
+    calls, dense = [], gpu_network.dense
+    monkeypatch.setattr(gpu_network, "dense", lambda *a: calls.append(1) or dense(*a))
+    flow = randomised(liefm.Flow(space, method, model()))
+    with backend.use("torch"):
+        want = plain_samples(flow, 70, 3, 0, solver)
+    got = flow.to(gpu).sample(70, 3, 0, solver=solver, precision=precision)
+    assert_close(got.cpu(), want, atol=tolerance, rtol=tolerance)
+    assert len(calls) == launches
+
+
+@needs_cuda
+@pytest.mark.parametrize("space", [sphere, half_plane, so3], ids=str)
+def test_graph_replay_matches_the_cpu(space):
+    flow, context = randomised(liefm.Flow(space, context=2)), torch.randn(2, 2)
+    want = flow.sample(100_000, 2, 0, context=context)
+    assert_close(
+        flow.cuda().sample(100_000, 2, 0, context=context).cpu(), want, atol=1e-4, rtol=1e-4
+    )
+
+
+@needs_cuda
+def test_training_and_likelihood_on_the_device():
+    flow, points = liefm.Flow(sphere).cuda(), sphere.normalize(torch.randn(2000, 3) + 2)
+    losses = liefm.fit(flow, points, 200).losses
+    assert sum(losses[-20:]) < sum(losses[:20])
+    assert_close(
+        flow.log_prob(points[:50]).cpu(), flow.cpu().log_prob(points[:50]), atol=0.02, rtol=0
+    )
+
+
+@needs_cuda
+def test_side_stream_graph_capture_and_no_synchronisation():
+    g, v = so3.uniform(1000, device="cuda"), torch.randn(1000, 3, device="cuda")
+    want, stream, graph = so3.retract(g, v, 0.5), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.cuda.stream(stream):
+            side = so3.retract(g, v, 0.5)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
+    assert torch.equal(side, want)
+    with torch.cuda.graph(graph):
+        captured = so3.retract(g, v, 0.5)
+    v.mul_(2)
+    graph.replay()
+    assert_close(captured, so3.retract(g, v, 0.5))
+
+
+@needs_cuda
+def test_tf32_and_autocast_change_nothing(monkeypatch):
+    g = so3.uniform(1000, device="cuda")
+    want = so3.compose(g, g)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    with torch.autocast("cuda"):
+        assert torch.equal(so3.compose(g, g), want)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_device_that_is_not_the_current_one():
+    v = torch.randn(1000, 3)
+    assert_close(so3.exp(v.to("cuda:1")).cpu(), so3.exp(v))
+    assert torch.cuda.current_device() == 0
+
+
+def test_deterministic_mode_sums_without_atomics(gpu, monkeypatch):
+    inputs = catalog.operands("so3.act", [(), (300,)], device=gpu)
+    want = catalog.values_and_gradients("so3.act", inputs)
+    sources, jit = [], launcher.jit
+    monkeypatch.setattr(launcher, "jit", lambda name, text: sources.append(text) or jit(name, text))
+    launcher._kernel.cache_clear()
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_close(catalog.values_and_gradients("so3.act", inputs), want)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len(sources) == 2
+    assert "atomic" not in "".join(sources)

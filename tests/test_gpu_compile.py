@@ -1,0 +1,55 @@
+"""The Triton kernels, compiled for real GPUs on a machine that need not have one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from liefm.formulas.catalog import FAMILIES
+
+pytest.importorskip("triton")
+TOOL = Path(__file__).parents[1] / "bench" / "offline.py"
+
+
+def compiled(*arguments):
+    # The interpreter and the compiler cannot share a process.
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    command = [sys.executable, TOOL, "--json", *arguments]
+    rows = json.loads(
+        subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    )
+    assert rows
+    return rows
+
+
+@pytest.mark.parametrize("family", [family.name for family in FAMILIES])
+def test_every_kernel_compiles_for_sm80_and_sm90_without_spills(family):
+    rows = compiled("ops", family)
+    assert {row["arch"] for row in rows} == {80, 90}
+    assert [row for row in rows if row["spilled"] or row["shared"] > 48 * 1024] == []
+    # float32 division and square root must be the correctly rounded ones.
+    assert not any(row["approximate"] for row in rows)
+
+
+def test_strided_summed_and_number_operands_compile():
+    assert not any(row["spilled"] for row in compiled("patterns"))
+
+
+def test_the_default_layout_touches_few_sectors():
+    rows = compiled("layouts")
+    for default in (row for row in rows if row["default"]):
+        rivals = [row for row in rows if row["kernel"] == default["kernel"]]
+        assert default["store_sectors"] == min(row["store_sectors"] for row in rivals)
+        assert default["store_sectors"] <= 1.5 * default["ideal_store_sectors"]
+        # Neither may hold a kernel below 85% of an H100's copy speed.
+        assert 0.85 * default["load_sectors"] <= default["load_sector_budget"]
+        assert 0.85 * default["instructions"] <= default["instruction_budget"]
+
+
+def test_network_kernels_fit_on_chip():
+    rows = compiled("networks")
+    assert [row for row in rows if row["spilled"] or row["shared"] > row["shared_limit"]] == []
+    assert all(row["tensor_cores"] for row in rows)
