@@ -29,7 +29,7 @@ def main(device):
             for x in catalog.operands(op, (64,), torch.float32, device)
         ]
         source = torch.rand(sum(x.numel() for x in (*inputs, f(*inputs))) // 2, device=device)
-        copy = median_seconds(lambda a=source.clone(), b=source: a.copy_(b), device)  # noqa: B008
+        copy = median_seconds(lambda a=source.clone(), b=source: a.copy_(b), device)
         for shape, loads, stores in itertools.product(shapes, (False, True), (False, True)):
             gpu.tuning = Tuning(*shape, loads, stores)
             seconds = median_seconds(lambda f=f, inputs=inputs: f(*inputs), device)

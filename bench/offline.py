@@ -38,7 +38,7 @@ def dump(cubin, option):
 
 
 def build(kernel, types, settings, arch):
-    options = {k: v for k, v in settings.items() if k.startswith("num_")}
+    options = {k: v for k, v in settings.items() if k.islower()}
     constants = {k: v for k, v in settings.items() if k not in options}
     signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
     aligned = {(i,): [["tt.divisibility", 16]] for i, t in enumerate(types) if t.startswith("*")}
@@ -63,7 +63,7 @@ def build_op(step, precision, arch, patterns=None, rank=1, wide=False, tuning=gp
     if step.formula.is_mask:
         types[-1] = "*i1"
     types += ["i64" if wide else "i32"] * len(variant.integers())
-    settings = {"BLOCK": tuning.block, "num_warps": tuning.warps}
+    settings = {"BLOCK": tuning.block} | tuning.options()
     compiled, row = build(gpu.jit(step.symbol, source(variant)), types, settings, arch)
     approximate = re.search(r"(div|sqrt|rcp)\.(approx|full)", compiled.asm["ptx"])
     return compiled, row | {"bits": precision.bits, "approximate": bool(approximate)}

@@ -126,10 +126,10 @@ def boards(folder):
             board.sample(1000, seed=1),
             liefm.Flow(board.space),
         )
-        seconds = timed(lambda: liefm.fit(teacher, points, 6000))[1]  # noqa: B023
+        seconds = timed(lambda: liefm.fit(teacher, points, 4000))[1]
         print(f"{name}: trained in {seconds:.0f} s, test NLL {-teacher.log_prob(test).mean():.3f}")
-        straight, seconds = timed(lambda: liefm.reflow(teacher))  # noqa: B023
-        distilled, more = timed(lambda: liefm.reflow(teacher, distill=4))  # noqa: B023
+        straight, seconds = timed(lambda: liefm.reflow(teacher))
+        distilled, more = timed(lambda: liefm.reflow(teacher, distill=4))
         print(f"reflow {seconds:.0f} s, with distilling {more:.0f} s")
         print(
             f"straightness {liefm.straightness(teacher):.4f}, after reflow {liefm.straightness(straight):.4f}"
@@ -145,7 +145,7 @@ def boards(folder):
             ("teacher, half", teacher, 20, "half"),
             ("distilled", distilled, 4, "full"),
         ]:
-            share, variation = board.score(flow.sample(50_000, steps, 1, precision=precision))
+            share, variation = board.score(flow.sample(30_000, steps, 1, precision=precision))
             rate = 20_000 / median_seconds(
                 lambda: flow.sample(20_000, steps, 1, precision=precision), CPU
             )
@@ -171,11 +171,12 @@ def boards(folder):
         axes.legend()
     print(markdown(pd.DataFrame(rows)))
     figure.savefig(Path(folder) / "reflow.png", dpi=100)
-    law, seconds = timed(lambda: coupling["train"](points, 2000))
+    law, seconds = timed(lambda: coupling["train"](points, 1000))
     share, nll = board.score(law.sample((50_000,)))[0], -law.log_prob(test).mean()
     rate = 20_000 / median_seconds(lambda: law.sample((20_000,)), CPU)
     print(
-        f"coupling flow on the {name}: {seconds:.0f} s, {share:.1%} in cells, NLL {nll:.3f}, {rate:,.0f} samples a second"
+        f"coupling flow on the {name}: {seconds:.0f} s, {share:.1%} in cells, NLL {nll:.3f}, "
+        f"{rate:,.0f} samples a second"
     )
 
 

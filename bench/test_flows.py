@@ -30,8 +30,8 @@ def pytest_generate_tests(metafunc):
     )
     if "size" not in metafunc.fixturenames:
         return
-    settings = [(w, n) for w in (64, 256, 512, 1024) for n in (1, 100, 2000)]
-    settings += [(64, 20_000), (256, 20_000), (512, 20_000), (64, 1_000_000)]
+    settings = [(w, n) for w in (64, 512, 1024) for n in (1, 100, 2000)]
+    settings += [(256, 20_000), (512, 20_000), (64, 1_000_000)]
     if scope == "full":
         settings = [
             (w, n) for w in (64, 128, 256, 512, 1024) for n in (1, 100, 2000, 20_000, 1_000_000)

@@ -132,6 +132,15 @@ def _in_torch(f, inputs, cotangents, backward, dynamic=False):
     return lambda: (y := f(*inputs), torch.autograd.grad(y, inputs, cotangents))[0]
 
 
+def _compile_for_large(f, inputs, cotangents, backward):
+    """Inductor chooses threads and vectors for the first size it sees, so that is a large one."""
+    inputs, cotangents = (
+        [x[:1].expand(65_536, *x.shape[1:]).clone() if len(x) > 1 else x for x in xs]
+        for xs in (inputs, cotangents)
+    )
+    _in_torch(f, inputs, cotangents, backward, dynamic=True)()
+
+
 def _in_jax(f, inputs, cotangents, backward):
     import jax
 
@@ -186,23 +195,18 @@ def test_op(timed, device, case, contender, request):
         arrays = [x.numpy() for x in inputs]
         f = lambda: peers.table(library)[case.op](*arrays)  # noqa: E731
     elif variant:
-        # Inductor chooses threads and vectors for the first size it sees, so that is a large one.
         function = _compiled(library, case.op)
-        if case.size < 65_536 and device.type == "cpu":
-            large = [
-                x[:1].expand(65_536, *x.shape[1:]).clone() if len(x) > 1 else x
-                for x in (*inputs, *cotangents)
-            ]
-            _in_torch(function, large[: len(inputs)], large[len(inputs) :], case.backward, True)()
         f = _in_torch(function, inputs, cotangents, case.backward, dynamic=True)
     else:
         f = _in_torch(peers.table(library)[case.op], inputs, cotangents, case.backward)
 
     if variant == "1-thread":
-        request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))  # noqa: B008
+        request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
         torch.set_num_threads(1)
     with backend.use("avx2" if variant == "avx2" else backend.current()):
         try:
+            if variant == "compiled" and case.size < 65_536 and device.type == "cpu":
+                _compile_for_large(function, inputs, cotangents, case.backward)
             got = f()
         except Exception as error:
             if library in ("liefm", "copy"):

@@ -27,7 +27,7 @@ def calibrated(f, device, quick=False):
     if once < _ROUND_SECONDS:
         once = seconds(5)
     calls = max(1, round(_ROUND_SECONDS / once))
-    rounds = 1 if quick or once > 0.25 else max(3, round(_TOTAL_SECONDS / (calls * once)))
+    rounds = 1 if quick or once > 2 else max(3, round(_TOTAL_SECONDS / (calls * once)))
     return lambda: repeat(calls), calls, rounds
 
 

@@ -78,7 +78,7 @@ class Worker {
   bool reachable(int i) const {
     const View& view = layout.views[i];
     if (view.strides[0] == 0) return true;
-    if (i >= layout.inputs) return !summed[i] && !job.gives_mask;
+    if (i >= layout.inputs) return !summed[i];
     return view.strides[0] == view.entries() && (view.row_major() || view.column_major());
   }
 
@@ -98,6 +98,12 @@ class Worker {
     job.version.body(ports, std::max(count, turn));
     for (int i = layout.inputs; i < layout.operands; ++i) close(i, count);
     return count;
+  }
+
+  size_t number_bytes(int i) const { return job.gives_mask && i >= layout.inputs ? 1 : sizeof(T); }
+
+  void* address(int i) const {
+    return static_cast<char*>(layout.views[i].data) + cursor.offset(layout.views[i]) * number_bytes(i);
   }
 
   Port open(int i, int64_t count) {
@@ -120,8 +126,7 @@ class Worker {
       }
       return {buffer, Access::uniform};
     }
-    T* data = static_cast<T*>(view.data) + cursor.offset(view);
-    return {data, view.row_major() ? Access::packed : Access::transposed};
+    return {address(i), view.row_major() ? Access::packed : Access::transposed};
   }
 
   void close(int i, int64_t count) {
@@ -136,11 +141,8 @@ class Worker {
         for (int lane = 0; lane < lanes; ++lane) total += buffer[lane];
         to[k] += total;
       }
-    } else if (job.gives_mask) {
-      bool* to = static_cast<bool*>(view.data) + cursor.offset(view);
-      for (int64_t k = 0; k < count; ++k) to[k] = buffer[k] > 0;
     } else if (staged[i]) {
-      std::copy_n(buffer, count * view.entries(), static_cast<T*>(view.data) + cursor.offset(view));
+      std::memcpy(address(i), buffer, count * view.entries() * number_bytes(i));
     }
   }
 };

@@ -55,9 +55,10 @@ struct Kernel {
       return nb::borrow(Py_NotImplemented);
     }
     if (checked && needs_autograd(operands)) return nb::none();
+    if (backend == triton) call.on_cpu = false;  // the interpreter then tests all of a GPU's path
     call.allocate(items[0], wanted);
     const bool single = signature.outputs.size() == 1 && !signature.backward;
-    if (call.layout.count > 0 && call.on_cpu && backend >= 0) {
+    if (call.layout.count > 0 && call.on_cpu) {
       run_here(call);
     } else if (call.layout.count > 0) {
       hand_over(call, operands);

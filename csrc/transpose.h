@@ -1,9 +1,11 @@
 // Turns K vectors of whole elements into one vector for each of their K entries, and back.
-// K is a product of 2s and 3s, and each factor is one round of shuffles.
+// K is a product of 2s and 3s, and goes a factor at a time.
 #pragma once
 #include "simd.h"
 
 namespace liefm::LIEFM_ISA {
+
+constexpr bool has_blends = vector_bytes > 16;
 
 template <class T, int K>
 struct Pack {
@@ -43,54 +45,67 @@ struct Stage {
   }
 };
 
-// Without a two-source shuffle, blends are cheaper. As 3 and W are coprime, each lane of the
-// interleaved side holds a different entry in each of the three vectors.
-template <int W, int J, int Source, bool Split>
+// Lane i comes from the second vector if digit `Place` of i mod R, in base 3, is `Digit`.
+template <int W, int R, int Place, int Digit>
 struct Blend {
-  static constexpr int lane(int i) {
-    return i + W * (Split ? (Source * W + i) % 3 == J : (J * W + i) % 3 == Source);
-  }
+  static constexpr int lane(int i) { return i + W * (i % R / Place % 3 == Digit); }
 };
 
-template <int W, int J, bool Split>
-struct Rotate {
+// Between element order and the order in which entry J lies across the lanes.
+template <int W, int R, int J, bool Split>
+struct Spread {
   static constexpr int lane(int i) {
-    int j = 0;
-    while (!Split && (3 * j + J) % W != i) ++j;
-    return Split ? (3 * i + J) % W : j;
+    int element = 0;
+    while (!Split && (R * element + J) % W != i) ++element;
+    return Split ? (R * i + J) % W : element;
   }
 };
-
-template <class T, int J, bool Split>
-LIEFM_INLINE Vec<T> mix(Vec<T> a, Vec<T> b, Vec<T> c) {
-  constexpr int W = lanes<T>;
-  if constexpr (vector_bytes != 32) {
-    using Rule = Round<W, 3, J, Split>;
-    return shuffle<T, Stage<W, Rule, true>>(shuffle<T, Stage<W, Rule, false>>(a, b), c);
-  } else {
-    if constexpr (!Split) {
-      a = shuffle<T, Rotate<W, 0, false>>(a, a);
-      b = shuffle<T, Rotate<W, 1, false>>(b, b);
-      c = shuffle<T, Rotate<W, 2, false>>(c, c);
-    }
-    const auto ab = shuffle<T, Blend<W, J, 1, Split>>(a, b);
-    const auto abc = shuffle<T, Blend<W, J, 2, Split>>(ab, c);
-    return Split ? shuffle<T, Rotate<W, J, true>>(abc, abc) : abc;
-  }
-}
-
-template <class T, int R, bool Split>
-LIEFM_INLINE Pack<T, R> round(const Pack<T, R>& x) {
-  if constexpr (R == 2) {
-    return {{shuffle<T, Round<lanes<T>, 2, 0, Split>>(x.at[0], x.at[1]),
-             shuffle<T, Round<lanes<T>, 2, 1, Split>>(x.at[0], x.at[1])}};
-  } else {
-    return {{mix<T, 0, Split>(x.at[0], x.at[1], x.at[2]), mix<T, 1, Split>(x.at[0], x.at[1], x.at[2]),
-             mix<T, 2, Split>(x.at[0], x.at[1], x.at[2])}};
-  }
-}
 
 #define LIEFM_UNROLL _Pragma("GCC unroll 16")
+
+// Rotates lane i of the R vectors by i places, one base-3 digit at a time.
+template <class T, int R, int Sign, int Place = 1>
+LIEFM_INLINE Pack<T, R> rotate_lanes(const Pack<T, R>& x) {
+  if constexpr (Place == R) {
+    return x;
+  } else {
+    Pack<T, R> y;
+    LIEFM_UNROLL for (int k = 0; k < R; ++k) {
+      const auto two = shuffle<T, Blend<lanes<T>, R, Place, 1>>(x.at[k], x.at[(k + R + Sign * Place) % R]);
+      y.at[k] = shuffle<T, Blend<lanes<T>, R, Place, 2>>(two, x.at[(k + R + 2 * Sign * Place) % R]);
+    }
+    return rotate_lanes<T, R, Sign, 3 * Place>(y);
+  }
+}
+
+// As an odd R and W are coprime, a lane holds a different entry in each of the R vectors. Blends,
+// which are far cheaper than shuffles, can then sort the entries, leaving one shuffle a vector.
+template <class T, int R, bool Split, int... J>
+LIEFM_INLINE Pack<T, R> round_by_blends(Pack<T, R> x, std::integer_sequence<int, J...>) {
+  constexpr int W = lanes<T>;
+  Pack<T, R> y;
+  if constexpr (Split) {
+    ((y.at[J * W % R] = x.at[J]), ...);
+    x = rotate_lanes<T, R, -1>(y);
+  }
+  x = {{shuffle<T, Spread<W, R, J, Split>>(x.at[J], x.at[J])...}};
+  if constexpr (Split) return x;
+  y = rotate_lanes<T, R, 1>(x);
+  return {{y.at[J * W % R]...}};
+}
+
+template <class T, int R, bool Split, int... J>
+LIEFM_INLINE Pack<T, R> round(const Pack<T, R>& x, std::integer_sequence<int, J...> each) {
+  constexpr int W = lanes<T>;
+  if constexpr (R == 2) {
+    return {{shuffle<T, Round<W, 2, J, Split>>(x.at[0], x.at[1])...}};
+  } else if constexpr (has_blends) {
+    return round_by_blends<T, R, Split>(x, each);
+  } else {
+    return {{shuffle<T, Stage<W, Round<W, 3, J, Split>, true>>(
+        shuffle<T, Stage<W, Round<W, 3, J, Split>, false>>(x.at[0], x.at[1]), x.at[2])...}};
+  }
+}
 
 // A round sends number n of the K W to place (n mod R) K W / R + n / R. Rounds whose R multiply
 // to K therefore send it to (n mod K) W + n / K, which is the transpose.
@@ -99,13 +114,13 @@ LIEFM_INLINE Pack<T, K> transpose(const Pack<T, K>& x) {
   if constexpr (Left == 1) {
     return x;
   } else {
-    constexpr int R = Left % 2 == 0 ? 2 : 3;
-    static_assert(Left % R == 0, "an element's size must be a product of 2s and 3s");
+    constexpr int R = Left % 2 == 0 ? 2 : has_blends ? Left : 3;
+    static_assert(R == 2 || (9 % R == 0 && Left % R == 0), "an element's size must be a product of 2s and 3s");
     Pack<T, K> y;
     LIEFM_UNROLL for (int group = 0; group < K / R; ++group) {
       Pack<T, R> part;
       LIEFM_UNROLL for (int j = 0; j < R; ++j) part.at[j] = x.at[Split ? group * R + j : j * K / R + group];
-      part = round<T, R, Split>(part);
+      part = round<T, R, Split>(part, std::make_integer_sequence<int, R>{});
       LIEFM_UNROLL for (int j = 0; j < R; ++j) y.at[Split ? j * K / R + group : group * R + j] = part.at[j];
     }
     return transpose<T, K, Split, Left / R>(y);

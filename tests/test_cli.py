@@ -126,7 +126,9 @@ def test_interrupted_sampling_leaves_the_old_file(folder, monkeypatch):
 
 
 def test_help_does_not_import_torch():
-    check = "import sys; from liefm.cli import parser; parser().format_help(); sys.exit('torch' in sys.modules)"
+    check = (
+        "import sys, liefm.cli as c; c.parser().format_help(); assert 'torch' not in sys.modules"
+    )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

@@ -166,6 +166,19 @@ def test_a_call_allocates_its_outputs_alone_and_keeps_its_inputs():
     assert allocated(lambda: torch.autograd.grad(distances, (g0, g1), distances)) == 150 * 9 * 4
 
 
+def test_large_results_reuse_freed_memory_and_never_share_it():
+    v = torch.randn(200_000, 3)
+    first = so3.exp(v)
+    want, row, address = first.clone(), first[5], first.data_ptr()
+    del first
+    assert so3.exp(2 * v).data_ptr() != address  # a view still holds it
+    assert torch.equal(row, want[5])
+    del row
+    again = so3.exp(v)
+    assert again.data_ptr() == address
+    assert torch.equal(again.share_memory_(), want)
+
+
 def test_a_large_call_then_a_forked_worker():
     program = """
 import torch

@@ -51,6 +51,14 @@ def test_any_module_gets_tiles_and_evaluation_mode():
     assert flow.model.training
 
 
+def test_autocast_does_not_reach_samples_or_densities():
+    flow = randomised(small(half_plane, network=liefm.FourierMLP))
+    want = flow.sample(50, 4, 0)
+    with torch.autocast("cpu", torch.bfloat16):
+        got = [flow.sample(50, 4, 0), flow.log_prob(want, steps=2)]
+    assert_close(got, [want, flow.log_prob(want, steps=2)], rtol=0, atol=0)
+
+
 def test_a_hook_is_not_bypassed():
     flow = randomised(small(sphere))
     flow.model.layers[-1].register_forward_hook(lambda module, x, y: 0 * y)

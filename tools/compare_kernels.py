@@ -28,6 +28,8 @@ for step, dtype in itertools.product(PASSES.values(), (torch.float32, torch.floa
     raw = subprocess.check_output([*sys.argv[1:], step.symbol, *map(str, sizes)], input=stdin)
     tolerance = 64 * torch.finfo(dtype).eps
     got = torch.frombuffer(bytearray(raw), dtype=dtype)
+    if step.formula.is_mask:
+        got = got.view(torch.uint8)[:COUNT].to(dtype)
     torch.testing.assert_close(
         got, want, rtol=tolerance, atol=tolerance, equal_nan=True, msg=step.symbol
     )

@@ -41,7 +41,7 @@ def _statements(step: Pass, program: Program, way: int) -> list[str]:
         rows, columns = (1, 1, *step.inputs[i])[-2:]
         lines.append(f"const auto {suffix}_in{i} = load<T, {rows}, {columns}>(p{i}, {index});")
     lines += [f"const auto {name} = {expression};" for name, expression in assignments]
-    store = "store_gradient" if step.backward else "store"
+    store = "store_gradient" if step.backward else "store_mask" if step.formula.is_mask else "store"
     for i, entries in enumerate(outputs, len(step.inputs)):
         lines.append(f"{store}<T, {len(entries)}>(p{i}, {index}, {{{{{', '.join(entries)}}}}});")
     return lines

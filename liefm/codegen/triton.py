@@ -33,6 +33,10 @@ class Tuning:
     tile_loads: bool = False
     tile_stores: bool = True
 
+    def options(self) -> dict[str, int]:
+        """Left to itself, ptxas spills a few bytes to reach a round number of registers."""
+        return {"num_warps": self.warps, "maxnreg": 255}
+
 
 @dataclass(frozen=True)
 class Variant:

@@ -60,7 +60,8 @@ def _by_count(space: Space, count: int, spaced: bool) -> Sequence[str]:
         if len(form.roles) == count:
             return form.roles
     raise ValueError(
-        f"{count} unnamed columns are not points of {space.name}: say which are {_expected(space)} with {OPTION}"
+        f"{count} unnamed columns are not points of {space.name}: "
+        f"say which are {_expected(space)} with {OPTION}"
     )
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +49,7 @@ class Table:
         body = [_cells(line, self.separator) for n, line in self._rows.items() if n >= self.start]
         if not body:
             raise ValueError("there are no rows of numbers")
-        self.width = len(self.headings or body[0])
+        self.width = len(self.headings) or mode(map(len, body))
         self._commas = any("," in cell and _numbers([cell]) for cells in body for cell in cells)
         self._text = text
 
@@ -78,7 +79,7 @@ class Table:
         widths = [len(cells) for cells in rows.values() if _numbers(cells)]
         if not widths:
             raise ValueError("there are no rows of numbers")
-        width = max(widths, key=widths.count)
+        width = mode(widths)
         # Only what could not be a damaged row counts as a title.
         start = next(
             n

@@ -41,10 +41,12 @@ class Conditions:
         return self
 
     def to(self, like: Tensor) -> Conditions:
-        context, mask = self.context, self.mask
-        if context is not None:
-            context = context.to(like) if context.is_floating_point() else context.to(like.device)
-        return Conditions(context, None if mask is None else mask.to(like.device))
+        def moved(x: Tensor) -> Tensor:
+            # Autograd, which a divergence needs, cannot keep a tensor made in inference mode.
+            copy = x.is_inference() and not torch.is_inference_mode_enabled()
+            return x.to(like.device, like.dtype if x.is_floating_point() else x.dtype, copy=copy)
+
+        return Conditions(*(None if x is None else moved(x) for x in (self.context, self.mask)))
 
     def take(self, rows: Tensor | slice) -> Conditions:
         return Conditions(*(None if x is None else x[rows] for x in (self.context, self.mask)))

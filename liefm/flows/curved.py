@@ -6,13 +6,18 @@ from torch import Tensor
 from liefm.flows.method import Method, spread, too_thin
 from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time, normal_log_prob
 
-# Data of a compact space that lies within this many radians of its centre gets normal noise.
-_LOCAL = 0.3
+# By default, data that lies within this distance of its centre gets normal noise: in its turning
+# coordinates or, where there are none, in all of them.
+_LOCAL_TURN, _LOCAL_SHIFT = 0.3, 2.0
 _TURNS = 3
 
 
+def _at_most(count: int, points: Tensor) -> Tensor:
+    return points[:: -(-len(points) // count)]
+
+
 def _medoid(space: HomogeneousSpace, points: Tensor) -> Tensor:
-    few = points[:: -(-len(points) // 256)]
+    few = _at_most(48, points)
     return few[space.pairwise_distance(few, few).square().nanmean(-1).argmin()]
 
 
@@ -49,9 +54,8 @@ class Curved(Method):
         angular = torch.tensor(self.angular, device=offsets.device)
         turn, shift = spread(offsets[:, angular]), spread(offsets[:, ~angular])
         if self.asked is None:
-            self.normal = bool(offsets[:, angular].norm(dim=-1).max() < _LOCAL) and any(
-                self.angular
-            )
+            reach = (offsets[:, angular] if any(self.angular) else offsets).norm(dim=-1).max()
+            self.normal = bool(reach < (_LOCAL_TURN if any(self.angular) else _LOCAL_SHIFT))
         if self.normal or not self.space.compact:
             self.centre.copy_(centre)
         self.unit.copy_(torch.where(angular, turn if self.normal else 1.0, shift).clamp(min=1e-6))
@@ -138,7 +142,7 @@ class Invariant(Curved):
         self.size = self.outputs = space.shape[0]
 
     def adapt(self, points: Tensor) -> None:
-        space, points = self.space, points.reshape(-1, self.size)
+        space, points = self.space, _at_most(2048, points.reshape(-1, self.size))
         centre = space.lift(_medoid(space, points))
         self._take_spread(
             centre, space.to_coordinates(space.act(space.group.inverse(centre), points))

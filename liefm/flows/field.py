@@ -1,7 +1,8 @@
 """A network and a method, joined into a vector field and its regression loss."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -102,6 +103,19 @@ class VectorField(nn.Module):
             int(distilled),
         )
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode, out of reach of any autocast around the call."""
+        training = [m for m in self.modules() if m.training]
+        for module in training:
+            module.training = False
+        try:
+            with torch.autocast(self.like.device.type, enabled=False):
+                yield
+        finally:
+            for module in training:
+                module.training = True
+
     def grid(self, steps: int) -> list[float]:
         """The solver's times, from exactly 0 to exactly 1."""
         resolution = (
@@ -118,8 +132,9 @@ class VectorField(nn.Module):
         return conditions.hide(values).sum(-1) if self.copies else values
 
     def call_model(self, features: Tensor, t: Time, conditions: Conditions) -> Tensor:
-        times = t if isinstance(t, Tensor) else features.new_full(features.shape[:1], t)
-        return conditions.call(self.model, features, times)
+        if not isinstance(t, Tensor):  # the default network embeds a shared time once
+            t = features.new_full((1 if type(self.model) is FourierMLP else len(features),), t)
+        return conditions.call(self.model, features, t)
 
     def _shaped(self, output: Tensor, x: Tensor) -> Tensor:
         numbers, copies = math.prod(output.shape[1:]), math.prod(self.copies)

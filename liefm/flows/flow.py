@@ -13,7 +13,7 @@ from liefm.flows.conditions import Conditions
 from liefm.flows.coupling import optimal_noise
 from liefm.flows.field import VectorField, check_choice
 from liefm.flows.resources import require_memory
-from liefm.flows.sampling import Sampler, evaluating
+from liefm.flows.sampling import Sampler
 from liefm.flows.solvers import scheme
 from liefm.geometry.base import Space
 from liefm.kernels.operands import check_count, check_tensor
@@ -154,21 +154,18 @@ class Flow(VectorField):
         if self.path.wraps:  # other coordinates name the same point, and have paths of their own
             points = self.sample(n, steps, seed, solver=solver, context=context, mask=mask)
             return points, self.log_prob(points, context, mask, steps=steps, solver=solver)
-        sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, "full")
-        self._require_room(sampler.total)
-        points, values = (
-            self.like.new_empty(sampler.total, *self.space.shape),
-            self.like.new_empty(sampler.total),
-        )
-        done = 0
-        with evaluating(self), torch.inference_mode(False), torch.no_grad():
-            for noise, conditions in sampler.tiles(0, sampler.total):
+        with self.evaluating(), torch.inference_mode(False), torch.no_grad():
+            sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, "full")
+            self._require_room(sampler.total)
+            points = self.like.new_empty(sampler.total, *self.space.shape)
+            values, done = self.like.new_empty(sampler.total), 0
+            for noise, given in sampler.tiles(0, sampler.total):
                 x, integral = likelihood.transport(
-                    self, noise, conditions, sampler.scheme, sampler.times
+                    self, noise, given, sampler.scheme, sampler.times
                 )
                 rows = slice(done, done := done + len(x))
-                points.data[rows] = sampler.finish(x, conditions)
-                values.data[rows] = likelihood.noise_log_prob(self, noise, conditions) - integral
+                points[rows] = sampler.finish(x, given)
+                values[rows] = likelihood.noise_log_prob(self, noise, given) - integral
         return points.view(*sampler.shape, *self.space.shape), values.view(sampler.shape)
 
     def log_prob(
@@ -200,7 +197,7 @@ class Flow(VectorField):
             differentiable = points.requires_grad or (context is not None and context.requires_grad)
         differentiable = differentiable and torch.is_grad_enabled()
         # The divergence needs autograd, even when the caller has switched it off.
-        with evaluating(self), torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+        with self.evaluating(), torch.inference_mode(False), torch.set_grad_enabled(differentiable):
             conditions = conditions.to(self.like)
             rows = checked_points("log_prob", self, rows, conditions, each)
             generator = torch.Generator().manual_seed(seed)

@@ -171,6 +171,7 @@ class FourierMLP(MLP):
         return torch.cat([angles.sin(), angles.cos()], -1), self.gains * fade
 
     def embed_state(self, x: Tensor, gains: Tensor | None) -> Tensor:
+        assert gains is not None
         # Autocast and tf32 would lose the phase, and both leave float64 alone.
         dtype = torch.float64 if x.is_cuda or torch.is_autocast_enabled("cpu") else x.dtype
         angles = torch.addmm(self.phases.to(dtype), x.to(dtype), self.waves.to(dtype))

@@ -16,7 +16,6 @@ from tqdm.auto import tqdm
 from liefm.flows import distributed
 from liefm.flows.field import VectorField
 from liefm.flows.networks import MLP
-from liefm.flows.sampling import evaluating
 
 _CHECKS = 40  # validations in a run
 _DECAY = 0.7  # the share of the run over which the learning rate falls to 0
@@ -98,7 +97,7 @@ class Run:
     ) -> None:
         self.flow, self.steps, self.rate, self.seed = flow, steps, rate, seed
         self.validate, self.patience, self.device = validate, patience, flow.like.device
-        self.weights = [p for p in flow.parameters() if p.requires_grad]
+        self.weights: list[Tensor] = [p for p in flow.parameters() if p.requires_grad]
         if not self.weights:
             raise ValueError("fit: the model has no parameters to train")
         self.rank, self.world = distributed.join(self.device)
@@ -143,7 +142,7 @@ class Run:
         if self.validate:
             current = [p.clone() for p in self.weights]
             self._set(self.average)
-            with evaluating(self.flow), seeded(self.device, self.seed, -1):
+            with self.flow.evaluating(), seeded(self.device, self.seed, -1):
                 scores = self.validate().double().cpu()
             self._set(current)
             if self.world > 1:  # every rank must reach the same verdict

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
+from liefm.flows.networks import FourierMLP
 from liefm.flows.optimiser import Run
 from liefm.flows.resources import require_memory
-from liefm.flows.sampling import Sampler, evaluating
+from liefm.flows.sampling import Sampler
 from liefm.flows.solvers import SCHEMES
 from liefm.kernels.operands import check_count
 
@@ -38,7 +39,7 @@ def straightness(
     sampler = _sampler(flow, check_count("straightness", "n", n), Conditions(context, mask), seed)
     path, times = flow.path, sampler.times
     error = length = 0.0
-    with evaluating(flow):
+    with flow.evaluating():
         for start, conditions in sampler.tiles(0, sampler.total):
             states = [start]
             for i in range(len(times) - 1):
@@ -55,7 +56,7 @@ def straightness(
 
 def reflow(
     flow: Flow,
-    steps: int = 4000,
+    steps: int = 2000,
     seed: int = 0,
     *,
     distill: int | None = None,
@@ -81,15 +82,17 @@ def reflow(
         "reflow", math.prod(shape) * flow.like.element_size(), flow.like.device, "Use fewer pairs."
     )
     ends, done = flow.like.new_empty(shape), 0
-    with torch.no_grad(), evaluating(flow):
+    with torch.no_grad(), flow.evaluating():
         for noise, conditions in sampler.tiles(0, sampler.total):
             ends[:, done : (done := done + len(noise))] = torch.stack(
                 [noise, sampler.solve(noise, conditions)]
             )
 
     student = copy.deepcopy(flow)
-    student.distilled = 0
-    prepare(student)
+    if isinstance(student.model, FourierMLP) and not flow.rectified:
+        # A straight flow decides at the start where a point ends, so it needs fine waves early.
+        student.model.rates /= 10
+    student.distilled, student.rectified = 0, True
 
     def batch() -> tuple[Tensor, Tensor, Conditions]:
         rows = torch.randint(sampler.total, (batch_size,), device=ends.device)
@@ -112,9 +115,5 @@ def reflow(
     Run(student, rectified, steps, learning_rate, seed).run("reflow", progress)
     if distill:
         student.distilled = distill
-        Run(student, distilled, steps, learning_rate, seed + 1).run("distil", progress)
+        Run(student, distilled, steps, learning_rate / 2, seed + 1).run("distil", progress)
     return student
-
-
-def prepare(student: Flow) -> None:
-    pass

@@ -2,12 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from liefm.flows import gpu_sampling
 from liefm.flows.checks import placeholder
@@ -24,17 +23,6 @@ DEFAULT_STEPS = 20
 MOST_STEPS = 100_000
 # Numbers in one layer's activations: a tile's input and output then fit the L2 cache.
 _ACTIVATIONS = {"cpu": 2**19, "gpu": 2**23}
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    modes = [(m, m.training) for m in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for m, training in modes:
-            m.training = training
 
 
 class Sampler:
@@ -66,7 +54,7 @@ class Sampler:
             )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
         self.tile = max(1, min(self._tile_rows(), self.total))
-        with torch.no_grad():
+        with torch.no_grad(), field.evaluating():
             self._prepare()
 
     def _choose_schedule(self, steps: int | None, solver: str | None) -> None:
@@ -137,7 +125,7 @@ class Sampler:
     def draw(self, start: int, stop: int) -> Tensor:
         points = self.field.like.new_empty(stop - start, *self.field.space.shape)
         done = 0
-        with evaluating(self.field):
+        with self.field.evaluating():
             for noise, conditions in self.tiles(start, stop):
                 points[done : done + len(noise)] = self.finish(
                     self.solve(noise, conditions), conditions

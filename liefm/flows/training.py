@@ -65,11 +65,14 @@ def _held_out_count(validation: float | Tensor | None, rows: int) -> int:
 
 
 def _automatic_smoothing(flow: Flow, data: _Data, epochs: float) -> float:
-    """None while each point is seen under 100 times, rising to the full amount at 1,000."""
+    """None while each point is seen under 100 times, and then more as it is seen more often.
+
+    It stays below the kernel estimate's own width, as the network adds a blur of its own.
+    """
     suits = isinstance(flow.model, FourierMLP) and flow.space.dim <= scales.LOW_DIMENSION
     if not suits or data.conditions.count is not None or len(data) < 16:
         return 0.0
-    return min(max(math.log10(epochs / 100), 0.0), 1.0)
+    return min(max(0.45 * math.log10(epochs / 100), 0.0), 1.0)
 
 
 def fit(
@@ -168,7 +171,12 @@ def fit(
     run = Run(flow, loss, steps, rate, seed, validate if len(held) else None, patience)
     save = None
     if checkpoint is not None:
-        settings = {"steps": steps, "seed": seed, "batch size": batch_size, "learning rate": rate}
+        settings: dict[str, object] = {
+            "steps": steps,
+            "seed": seed,
+            "batch size": batch_size,
+            "learning rate": rate,
+        }
         settings |= {"objective": objective, "smoothing": smoothing, "patience": patience}
         settings |= {
             "data": digest([points, context, mask, validation]),

@@ -26,7 +26,11 @@ _LN2 = (0.693359375, -2.1219444005469057e-4)
 SERIES_RANGE = 2.0
 
 
-@primitive(lambda x, c: [polynomial(x, tuple(n * a for n, a in enumerate(c))[1:])])
+def _polynomial_slope(x: Real, coefficients: tuple[float, ...]) -> list[Real]:
+    return [polynomial(x, tuple(n * a for n, a in enumerate(coefficients))[1:])]
+
+
+@primitive(_polynomial_slope)
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
     total: Real = 0.0
     for coefficient in reversed(coefficients):
@@ -64,7 +68,11 @@ def _half_turns(x: Real) -> tuple[Real, Real]:
     return where(abs(odd) > 0.5, -1.0, 1.0), clamp(r, -1.6, 1.6)
 
 
-@primitive(lambda x: [cos(x)])
+def _sin_slope(x: Real) -> list[Real]:
+    return [cos(x)]
+
+
+@primitive(_sin_slope)
 def sin(x: Real) -> Real:
     sign, r = _half_turns(x)
     tail = polynomial(r * r, coefficients(series.stumpff(1), r, 0.0, 2.56)[1:])
@@ -82,7 +90,11 @@ def exp_limit(x: Real) -> float:
     return log(precision(x).huge)
 
 
-@primitive(lambda x: [exp(x)])
+def _exp_slope(x: Real) -> list[Real]:
+    return [exp(x)]
+
+
+@primitive(_exp_slope)
 def exp(x: Real) -> Real:
     k, r = _reduce(clamp(x, -exp_limit(x), exp_limit(x)), _LN2)
     return fitted(series.exp, r, -0.35, 0.35) * power_of_two(k)

@@ -274,10 +274,12 @@ class CosetSpace(HomogeneousSpace):
         """(..., dim, *shape): orthonormal velocities at x."""
 
     def from_coordinates(self, v: Tensor) -> Tensor:
-        return self.exp(self.origin(v), v @ self.frame(self.origin(v)))
+        origin = self.origin(v)  # sums of products, as autocast would round a matrix product
+        return self.exp(origin, (v.unsqueeze(-1) * self.frame(origin)).sum(-2))
 
     def to_coordinates(self, x: Tensor) -> Tensor:
-        return self.log(self.origin(x), x) @ self.frame(self.origin(x)).T
+        origin = self.origin(x)
+        return (self.log(origin, x).unsqueeze(-2) * self.frame(origin)).sum(-1)
 
     def horizontal_basis(self, x: Tensor) -> Tensor | None:
         """(..., dim, group.dim): algebra elements, orthonormal and orthogonal to x's stabiliser."""

@@ -1,5 +1,7 @@
 """A linear layer for inference, with its bias and SiLU fused into the matrix product."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -59,4 +61,4 @@ class Dense:
         return functional.silu(y, inplace=True) if self.activate else y
 
 
-_pointwise = torch.ops.mkldnn._linear_pointwise.default if ONEDNN else None
+_pointwise: Any = torch.ops.mkldnn._linear_pointwise.default if ONEDNN else None

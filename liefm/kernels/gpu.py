@@ -63,5 +63,5 @@ def launch(
             *[output for output in outputs if output is not None],
             *integers,
             block,
-            num_warps=tuning.warps,
+            **({"num_warps": tuning.warps} if torch.version.hip else tuning.options()),
         )

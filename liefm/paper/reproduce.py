@@ -76,7 +76,7 @@ def _figure(board: Board, rows: list[list[Tensor]], target: Tensor) -> Figure:
     for method, frames, row in zip(METHODS, rows, grid, strict=True):
         row[0].set_ylabel(method)
         for points, axes in reversed(list(zip([*frames, target], row, strict=True))):
-            counts, x, y = np.histogram2d(*board.to_plane(points).numpy().T, bins, window)
+            counts, (x, y) = np.histogramdd(board.to_plane(points).numpy(), bins, window)
             top = top or 1.5 * counts[counts > 0].mean()
             axes.pcolormesh(x, y, counts.T, cmap="Blues", vmin=0, vmax=top, rasterized=True)
             axes.set_aspect(1)
@@ -96,7 +96,8 @@ def table(results: list[Result]) -> str:
         "|---|---|---|---|---|---|",
     ]
     lines += [
-        f"| {r.space} | {r.method} | {r.in_cells:.1%} | {r.total_variation:.3f} | {r.off_group:.0e} | {r.seconds:.0f} |"
+        f"| {r.space} | {r.method} | {r.in_cells:.1%} "
+        f"| {r.total_variation:.3f} | {r.off_group:.0e} | {r.seconds:.0f} |"
         for r in results
     ]
     return "\n".join(lines)
