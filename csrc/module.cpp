@@ -76,7 +76,9 @@ struct Kernel {
 
   nb::object results(const Call& call) const {
     nb::object tuple = Torch::checked(PyTuple_New(signature.outputs.size()));
-    for (size_t j = 0; j < signature.outputs.size(); ++j) PyTuple_SET_ITEM(tuple.ptr(), j, call.outputs[j].inc_ref().ptr());
+    for (size_t j = 0; j < signature.outputs.size(); ++j) {
+      PyTuple_SET_ITEM(tuple.ptr(), j, call.outputs[j].inc_ref().ptr());
+    }
     return tuple;
   }
 

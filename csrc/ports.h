@@ -8,7 +8,9 @@ namespace liefm::LIEFM_ISA {
 template <int K, bool Write>
 LIEFM_INLINE void prefetch(const void* data) {
   const uintptr_t ahead = reinterpret_cast<uintptr_t>(data) + 2048;
-  LIEFM_UNROLL for (int b = 0; b < K * vector_bytes; b += 64) __builtin_prefetch(reinterpret_cast<void*>(ahead + b), Write);
+  LIEFM_UNROLL for (int b = 0; b < K * vector_bytes; b += 64) {
+    __builtin_prefetch(reinterpret_cast<void*>(ahead + b), Write);
+  }
 }
 
 template <class T, int Rows, int Columns, int K = Rows * Columns>

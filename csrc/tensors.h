@@ -95,7 +95,9 @@ struct Torch {
 
   static nb::object tuple(const int64_t* values, int count) {
     nb::object result = checked(PyTuple_New(count));
-    for (int i = 0; i < count; ++i) PyTuple_SET_ITEM(result.ptr(), i, checked(PyLong_FromLongLong(values[i])).release().ptr());
+    for (int i = 0; i < count; ++i) {
+      PyTuple_SET_ITEM(result.ptr(), i, checked(PyLong_FromLongLong(values[i])).release().ptr());
+    }
     return result;
   }
 
@@ -104,7 +106,8 @@ struct Torch {
     std::copy_n(shape, rank, managed->shape);
     std::copy_n(strides, rank, managed->strides);
     managed->block = Pool::instance().take(bytes);
-    managed->tensor = {managed->block.data, {nb::device::cpu::value, 0}, rank, dtype.code, managed->shape, managed->strides, 0};
+    managed->tensor = {managed->block.data, {nb::device::cpu::value, 0}, rank, dtype.code,
+                       managed->shape, managed->strides, 0};
     PyObject* result = nullptr;
     if (api->adopt(managed.release(), &result) != 0) throw nb::python_error();
     return nb::steal(result);

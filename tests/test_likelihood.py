@@ -72,6 +72,15 @@ def test_samples_come_with_their_density(space, method):
     assert_close(values, flow.log_prob(points), atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize("count", [3, 1500])
+@pytest.mark.parametrize("network", [liefm.MLP, liefm.FourierMLP])
+def test_the_fused_divergence_agrees_with_autograd(network, count):
+    flow = randomised(small(so3, network=network, context=2))
+    points, context = so3.uniform(count), torch.randn(count, 2)
+    want = flow.log_prob(points, context, steps=1, differentiable=True)
+    assert_close(flow.log_prob(points, context, steps=1), want.detach(), atol=1e-4, rtol=1e-4)
+
+
 def test_no_seam_at_the_pole():
     ring = sphere.normalize(
         torch.tensor([[1e-4, 0, -1], [0, 1e-4, -1], [-1e-4, -1e-4, -1], [0, 0, -1]])

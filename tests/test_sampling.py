@@ -24,9 +24,10 @@ class Wrapped(torch.nn.Module):
 @pytest.mark.parametrize("space", [sphere, half_plane, so3, sl2, se3], ids=str)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("network", [liefm.MLP, liefm.FourierMLP])
-def test_the_fused_sampler_agrees_with_a_plain_loop(space, method, network):
+@pytest.mark.parametrize("n", [20, 1000])
+def test_the_fused_sampler_agrees_with_a_plain_loop(space, method, network, n):
     flow = randomised(small(space, method, network), 1.0)
-    want, got = plain_samples(flow, 200, 4, 3), flow.sample(200, steps=4, seed=3)
+    want, got = plain_samples(flow, n, 4, 3), flow.sample(n, steps=4, seed=3)
     assert space.contains(got).all()
     assert_close(got, want, atol=1e-4, rtol=1e-4)
 
@@ -35,10 +36,10 @@ def test_the_fused_sampler_agrees_with_a_plain_loop(space, method, network):
 @pytest.mark.parametrize("wrap", [Wrapped, lambda model: model])
 def test_half_precision_touches_the_network_alone(wrap):
     flow = randomised(liefm.Flow(so3, model=wrap(liefm.MLP(9, 64, 4))))
-    half = flow.sample(500, seed=0, precision="half")
+    half = flow.sample(600, seed=0, precision="half")
     assert half.dtype == torch.float32
     assert so3.contains(half, 1e-5).all()
-    assert so3.distance(half, flow.sample(500, seed=0)).max() < 0.02
+    assert so3.distance(half, flow.sample(600, seed=0)).max() < 0.02
 
 
 def test_any_module_gets_tiles_and_evaluation_mode():

@@ -139,7 +139,9 @@ class VectorField(nn.Module):
     def _shaped(self, output: Tensor, x: Tensor) -> Tensor:
         numbers, copies = math.prod(output.shape[1:]), math.prod(self.copies)
         if output.shape[:1] == x.shape[:1] and numbers == copies * self.outputs:
-            return output.reshape(*x.shape[:-1], self.outputs).to(x.dtype)
+            if output.dim() != 2 or self.copies:
+                output = output.reshape(*x.shape[:-1], self.outputs)
+            return output if output.dtype == x.dtype else output.to(x.dtype)
         if isinstance(self.path, OnGroup) and output.numel() == x.numel():
             group = self.path.space  # a network that keeps its input's size gives an algebra matrix
             return group.vee(output.reshape(*x.shape[:-1], *group.shape).to(x.dtype))

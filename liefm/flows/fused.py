@@ -1,16 +1,17 @@
-"""Runs one of liefm's own networks for the sampler, with everything that can be fused, fused."""
+"""Runs one of liefm's own networks for inference, with everything that can be fused, fused."""
 
 from collections.abc import Sequence
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.networks import MLP, FourierMLP
-from liefm.kernels.dense import Dense
+from liefm.kernels.dense import Dense, Plan
 
 
-def can_fuse(model: nn.Module, like: Tensor) -> bool:
+def can_fuse(model: nn.Module, like: Tensor) -> TypeGuard[MLP]:
     """False for a subclass, a changed layer or a hook, which might compute something else."""
     hooked = any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
     return (
@@ -26,35 +27,79 @@ def can_fuse(model: nn.Module, like: Tensor) -> bool:
 class FusedNetwork:
     """A packed copy of a network's weights, for the given times alone.
 
-    It lives for one call of `sample`, so it cannot go stale.
+    It lives for one call, so it cannot go stale.
     """
 
-    def __init__(self, model: MLP, times: Sequence[float], half: bool, rows: int) -> None:
+    fuses_silu = True
+
+    def __init__(
+        self, model: MLP, times: Sequence[float], half: torch.dtype | None, rows: int
+    ) -> None:
         self.model, self.stages = model, {t: i for i, t in enumerate(times)}
-        layers = [
-            (layer.get_parameter("weight").float(), layer.get_parameter("bias").float())
-            for layer in model.layers
-        ]
-        (weight, bias), *rest = layers
-        state, time, context = weight.split(list(model.inputs), 1)
+        weights, biases = (
+            [getattr(layer, name).detach().float() for layer in model.layers]
+            for name in ("weight", "bias")
+        )
+        state, time, context = weights[0].split(list(model.inputs), 1)
         # Time enters the first layer as a bias, computed once a stage.
-        features, self.gains = model.embed_time(bias.new_tensor(times))
-        self.biases = (features.double() @ time.double().T).float() + bias
-        # A raw state would lose too many digits in half precision.
-        exact_input = not isinstance(model, FourierMLP)
-        first = Dense(torch.cat([state, context], 1), bias, True, half, rows, exact_input)
+        features, self.gains = model.embed_time(state.new_tensor(times))
+        self.biases = (features.double() @ time.double().T).float() + biases[0]
+        self.weights = [torch.cat([state, context], 1), *weights[1:]]
+        self.plan = Plan.choose(state.device, rows, len(state), half)
+        raw = not isinstance(model, FourierMLP)  # a raw state would lose too many digits in half
         self.layers = [
-            first,
-            *(Dense(w, b, i < len(rest), half, rows) for i, (w, b) in enumerate(rest, 1)),
+            Dense(w, b, self.fuses_silu and i < len(weights) - 1, self.plan, raw and i == 0)
+            for i, (w, b) in enumerate(zip(self.weights, biases, strict=True))
         ]
 
     def __call__(self, features: Tensor, t: float, conditions: Conditions) -> Tensor:
         stage, model = self.stages[t], self.model
-        h = features.reshape(len(features), model.features)
-        h = model.embed_state(h, None if self.gains is None else self.gains[stage])
+        h = features.flatten(1)
+        if self.gains is not None:
+            h = model.embed_state(h, self.gains[stage])
         if conditions.context is not None:
             h = torch.cat([h, model.embed_context(conditions.context)], 1)
-        h = self.layers[0](h, self.biases[stage])
+        return self.through_layers(h, self.biases[stage])
+
+    def through_layers(self, h: Tensor, first_bias: Tensor) -> Tensor:
+        h = self.layers[0](h, first_bias)
         for layer in self.layers[1:]:
             h = layer(h)
         return h
+
+
+class LinearisedNetwork(FusedNetwork):
+    """The same in float32, with a first derivative in its input that is as cheap to take again.
+
+    A divergence takes one for each direction.
+    """
+
+    fuses_silu = False
+
+    def __init__(self, model: MLP, times: Sequence[float], rows: int) -> None:
+        super().__init__(model, times, None, rows)
+        self.transposes = [
+            Dense(w.T, w.new_zeros(w.shape[1]), False, self.plan) for w in self.weights
+        ]
+
+    def through_layers(self, h: Tensor, first_bias: Tensor) -> Tensor:
+        return _Layers.apply(h, first_bias, self)
+
+
+class _Layers(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, first_bias: Tensor, network: LinearisedNetwork) -> Tensor:
+        ctx.transposes, ctx.slopes = network.transposes, []
+        z = network.layers[0](h, first_bias)
+        ones = torch.ones_like(z)
+        for layer in network.layers[1:]:
+            ctx.slopes.append(torch.ops.aten.silu_backward(ones, z))
+            z = layer(nn.functional.silu(z, inplace=True))
+        return z
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor, None, None]:
+        g = cotangents[0].contiguous()
+        for layer, slope in zip(ctx.transposes[:0:-1], reversed(ctx.slopes), strict=True):
+            g = layer.scaled(g, slope)
+        return ctx.transposes[0](g), None, None

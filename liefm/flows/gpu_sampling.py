@@ -34,7 +34,7 @@ def _whole_trajectory(
     """For a narrow `MLP` on a vector state, by Euler or midpoint steps."""
     from liefm.kernels import gpu_network as kernels
 
-    model, dtype, state = fused.model, fused.layers[0].dtype, kernels.STATE
+    model, dtype, state = fused.model, fused.plan.dtype, kernels.STATE
     width = max(16, 1 << (model.config["width"] - 1).bit_length())
     simple = (
         isinstance(field.path, Straight) and field.prediction == "velocity" and not field.copies
@@ -50,7 +50,7 @@ def _whole_trajectory(
         return None
     _, *middle, last = fused.layers
     steps = list(pairwise(times))
-    rows = [fused.stages[t] for ends in steps for t in scheme.stage_times(*ends)]
+    rows = [fused.stages[t] for t in scheme.all_stage_times(times)]
     lengths = [(end - start) * c for start, end in steps for c in (*scheme.nodes[1:], 1.0)]
     first = model.get_parameter("layers.0.weight")[:, : model.features].float()
     tables = [

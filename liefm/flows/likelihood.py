@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from liefm.flows.conditions import Conditions
-from liefm.flows.field import VectorField
+from liefm.flows.field import Network, VectorField
+from liefm.flows.fused import LinearisedNetwork, can_fuse
 from liefm.flows.solvers import SCHEMES, Scheme
 from liefm.geometry.base import HomogeneousSpace
 
@@ -41,13 +42,18 @@ def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Sequence[Te
 
 
 def _direction_and_divergence(
-    field: VectorField, x: Tensor, t: float, conditions: Conditions, random: Tensor | None
+    field: VectorField,
+    network: Network,
+    x: Tensor,
+    t: float,
+    conditions: Conditions,
+    random: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """The group's own motions keep the measure, so the divergence is a trace along them."""
     differentiable = torch.is_grad_enabled()
     with torch.enable_grad():
         nudge = x.new_zeros(*x.shape[:-1], field.path.directions, requires_grad=True)
-        v = field.direction(field.call_model, field.path.move(x, nudge, 1.0), t, conditions)
+        v = field.direction(network, field.path.move(x, nudge, 1.0), t, conditions)
     divergence = v.new_zeros(v.shape[:-1]) + field.path.frame_divergence(v)
     for probe in _probes(field, x, random) if v.requires_grad else ():
         (row,) = torch.autograd.grad(
@@ -66,14 +72,18 @@ def transport(
     random: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The state at the last time, and the integral of the divergence on the way there."""
+    network: Network = field.call_model
+    if can_fuse(field.model, field.like) and not torch.is_grad_enabled():
+        field.model.check_context(conditions.context)
+        network = LinearisedNetwork(field.model, scheme.all_stage_times(times), len(x))
     integral = x.new_zeros(len(x))
     weights = (w * (end - start) for start, end in pairwise(times) for w in scheme.weights)
 
     def direction(state: Tensor, t: float) -> Tensor:
         nonlocal integral
         if not (weight := next(weights)):
-            return field.direction(field.call_model, state, t, conditions)
-        v, divergence = _direction_and_divergence(field, state, t, conditions, random)
+            return field.direction(network, state, t, conditions)
+        v, divergence = _direction_and_divergence(field, network, state, t, conditions, random)
         integral = integral + weight * divergence
         return v
 

@@ -175,7 +175,8 @@ class FourierMLP(MLP):
         # Autocast and tf32 would lose the phase, and both leave float64 alone.
         dtype = torch.float64 if x.is_cuda or torch.is_autocast_enabled("cpu") else x.dtype
         angles = torch.addmm(self.phases.to(dtype), x.to(dtype), self.waves.to(dtype))
-        return angles.to(x.dtype).sin() * gains
+        angles = angles.to(x.dtype)
+        return angles.sin() * gains if torch.is_grad_enabled() else angles.sin_().mul_(gains)
 
     def embed_context(self, context: Tensor) -> Tensor:
         return (super().embed_context(context) - self.context_shift) / self.context_scale

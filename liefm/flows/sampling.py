@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -16,7 +15,7 @@ from liefm.flows.fused import FusedNetwork, can_fuse
 from liefm.flows.networks import MLP
 from liefm.flows.noise import normal_rows
 from liefm.flows.solvers import scheme
-from liefm.kernels.dense import half_dtype, uses_triton
+from liefm.kernels.dense import half_dtype
 from liefm.kernels.operands import check_count
 
 DEFAULT_STEPS = 20
@@ -82,10 +81,10 @@ class Sampler:
         model = self.field.model
         self.network: Network = self._call_model
         self.solve: Callable[[Tensor, Conditions], Tensor] = partial(self.advance, times=self.times)
-        if isinstance(model, MLP) and can_fuse(model, self.field.like):
-            stages = [t for ends in pairwise(self.times) for t in self.scheme.stage_times(*ends)]
-            self.network = fused = FusedNetwork(model, stages, bool(self.half), self.tile)
-            if uses_triton(self.field.like):
+        if can_fuse(model, self.field.like):
+            stages = self.scheme.all_stage_times(self.times)
+            self.network = fused = FusedNetwork(model, stages, self.half, self.tile)
+            if fused.plan.engine == "triton":
                 self.solve = gpu_sampling.accelerate(
                     self.solve, self.field, fused, self.scheme, self.times, self.tile, self.total
                 )

@@ -48,6 +48,9 @@ class Scheme:
             start if c == 0 else end if c == 1 else start + c * (end - start) for c in self.nodes
         ]
 
+    def all_stage_times(self, times: Sequence[float]) -> list[float]:
+        return [t for ends in pairwise(times) for t in self.stage_times(*ends)]
+
     def solve(self, field: Field, move: Move, x: Tensor, times: Sequence[Time]) -> Tensor:
         for start, end in pairwise(times):
             x = self.step(field, move, x, self.stage_times(start, end), end - start)

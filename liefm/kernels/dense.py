@@ -1,5 +1,6 @@
 """A linear layer for inference, with its bias and SiLU fused into the matrix product."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,56 +10,71 @@ from torch.nn import functional
 from liefm.kernels import backend
 from liefm.kernels.linear import ONEDNN
 
+_POINTWISE: Any = torch.ops.mkldnn._linear_pointwise if ONEDNN else None
+# Multiplications in a layer. A oneDNN call costs 20 microseconds, which fewer do not repay.
+_WORTH_PACKING = 2**21
+
+
+def uses_triton(device: torch.device) -> bool:
+    return device.type == "cuda" or backend.current() == "triton"
+
 
 def half_dtype(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that this device multiplies faster than float32, if it has one."""
-    if device.type != "cpu" or backend.current() == "triton":
+    if device.type != "cpu" or uses_triton(device):
         return torch.float16
     fast = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return torch.bfloat16 if ONEDNN and fast else None
 
 
-def uses_triton(x: Tensor) -> bool:
-    return x.is_cuda or backend.current() == "triton"
+@dataclass(frozen=True)
+class Plan:
+    """How all the layers of one network run, for batches of about `rows`."""
+
+    engine: str
+    dtype: torch.dtype
+    rows: int
+
+    @staticmethod
+    def choose(device: torch.device, rows: int, width: int, half: torch.dtype | None) -> "Plan":
+        if uses_triton(device):
+            return Plan("triton", half or torch.float32, rows)
+        if ONEDNN and rows * width * width >= _WORTH_PACKING:
+            return Plan("onednn", half or torch.float32, rows)
+        return Plan("torch", torch.float32, rows)
 
 
 class Dense:
-    """`silu(x W' + b)`, or without the SiLU, tuned for batches of `rows`.
+    """`silu(x W' + b)`, or without the SiLU.
 
     In half precision, `exact_input` splits a float32 x into two halves whose sum keeps 16 bits.
     """
 
     def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor,
-        activate: bool,
-        half: bool,
-        rows: int,
-        exact_input: bool = False,
+        self, weight: Tensor, bias: Tensor, activate: bool, plan: Plan, exact_input: bool = False
     ) -> None:
-        self.dtype = (half_dtype(weight.device) if half else None) or torch.float32
-        self.split = exact_input and self.dtype != torch.float32
-        self.bias, self.activate = bias, activate
-        self.weight = (weight.repeat(1, 2) if self.split else weight).to(self.dtype).contiguous()
-        self.triton = uses_triton(weight)
-        self.onednn = ONEDNN and not self.triton
-        if self.onednn:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, rows)
+        self.bias, self.activate, self.engine, self.dtype = bias, activate, plan.engine, plan.dtype
+        self.split = exact_input and plan.dtype != torch.float32
+        self.weight = (weight.repeat(1, 2) if self.split else weight).to(plan.dtype).contiguous()
+        if plan.engine == "onednn":
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, plan.rows)
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         bias = self.bias if bias is None else bias
+        if self.engine == "torch":
+            y = functional.linear(x, self.weight, bias)
+            return functional.silu(y, inplace=True) if self.activate else y
         if self.split:
             x = torch.cat([x, x - x.to(self.dtype)], 1)
-        if self.triton:
-            from liefm.kernels import gpu_network
-
-            return gpu_network.dense(x, self.weight, bias, self.activate)
-        if self.onednn:
+        if self.engine == "onednn":
             operation = "swish" if self.activate else "none"
-            return _pointwise(x.to(self.dtype), self.weight, bias, operation, [], "")
-        y = functional.linear(x, self.weight, bias)
-        return functional.silu(y, inplace=True) if self.activate else y
+            return _POINTWISE.default(x.to(self.dtype), self.weight, bias, operation, [], "")
+        from liefm.kernels import gpu_network
 
+        return gpu_network.dense(x, self.weight, bias, self.activate)
 
-_pointwise: Any = torch.ops.mkldnn._linear_pointwise.default if ONEDNN else None
+    def scaled(self, x: Tensor, factors: Tensor) -> Tensor:
+        """`self(x) * factors`, for a float32 layer with no SiLU."""
+        if self.engine == "onednn":
+            return _POINTWISE.binary(x, factors, self.weight, None, "mul")
+        return self(x).mul_(factors)
