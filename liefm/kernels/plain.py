@@ -77,7 +77,7 @@ def evaluate(step: Pass, operands: Sequence[Tensor]) -> list[Tensor]:
 
     results = []
     for i, (entries, shape) in enumerate(zip(program.outputs, step.outputs, strict=True)):
-        stacked = torch.stack(torch.broadcast_tensors(valid, *(values[x] for x in entries))[1:], -1)
+        stacked = torch.stack([values[x].expand(valid.shape) for x in entries], -1)
         result = stacked.reshape((*stacked.shape[:-1], *shape))
         results.append(result.sum_to_size(operands[i].shape) if step.backward else result)
     return [results[0] > 0] if step.formula.is_mask else results
