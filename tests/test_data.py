@@ -127,6 +127,7 @@ def test_rotations_and_poses(read):
             sphere,
             "needs columns lat,lon or x,y,z, but found 'north,east'.*--columns",
         ),
+        ("id,lat,lon\na,1,2\nTotal,1,2\n\n", sphere, "line 3 looks like a total"),
         ("lat,lat,lon\n1,2,3\n", sphere, "several columns could be lat"),
         ("0,0,0,1\n", so3, "ambiguous: set --columns .* to xyzw or wxyz"),
         ("qx,qy,qz,qw\n0,0,0,0\n", so3, "line 2.*a quaternion has length 1"),

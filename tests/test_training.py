@@ -151,7 +151,9 @@ def test_a_non_finite_loss_stops_with_good_weights():
     assert all(p.isfinite().all() for p in flow.parameters())
 
 
-def test_ctrl_c_saves_and_resuming_ends_as_an_unbroken_run(tmp_path):
+def test_ctrl_c_saves_and_resuming_ends_as_an_unbroken_run(tmp_path, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     points, flows = blobs(sphere, 500), []
     for _ in range(3):
         torch.manual_seed(0)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _HEAD = 200  # lines that are examined to find the table
 _NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 _COMMENT = re.compile(r'^[ \t]*"?#.*', re.MULTILINE)
 
 
@@ -156,6 +157,9 @@ class Table:
         ):
             self._refuse_long_rows()
         frame = frame[frame.notna().any(axis=1)]
+        if len(frame) and any(_SUMMARY.fullmatch(str(cell).strip()) for cell in frame.iloc[-1]):
+            line = self.locate(int(frame.index[-1]))[0]
+            raise ValueError(f"line {line} looks like a total, not a point: delete or rename it")
         result = np.empty((len(frame), len(columns)))
         for k, i in enumerate(columns):
             column = frame.iloc[:, i]
