@@ -20,9 +20,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# pypose overflows the stack under torch.compile, which would also break that pytest plugin.
 bench: .venv/.bench
 	mkdir -p $(OUT)
-	$(BIN)/pytest bench -q -rs --scope $(SCOPE) --benchmark-quiet --benchmark-json $(OUT)/bench.json
+	$(BIN)/pytest bench -q -rs -p no:unraisableexception --scope $(SCOPE) --benchmark-quiet --benchmark-json $(OUT)/bench.json
 	$(BIN)/python bench/report.py $(OUT)/bench.json $(OUT)
 	$(BIN)/python bench/accuracy.py $(if $(filter quick,$(SCOPE)),8) > $(OUT)/accuracy.md
 

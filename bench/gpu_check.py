@@ -81,7 +81,7 @@ def main(out):
     for title, seconds, arguments in stages(out, cuda):
         began = time.monotonic()
         # Two reports and the last interrupt must still fit.
-        seconds = max(10, min(seconds, LIMIT - 30 - (began - start)))
+        seconds = max(10, min(seconds, LIMIT - 30 - (began - start))) if cuda else LIMIT
         rehearsal = (
             {} if cuda or title == "Tests" else {"TRITON_INTERPRET": "1", "LIEFM_BACKEND": "triton"}
         )

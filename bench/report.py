@@ -147,6 +147,7 @@ def main(results, folder):
         table = rows.pivot(index="setting", columns="contender", values="seconds").reindex(
             rows.setting.unique()
         )
+        table["peer"] = table.get("peer", float("nan"))  # it may not be installed
         speedups = table.drop(columns="peer").rdiv(table["peer"], axis=0)
         sections += [
             f"## {job}: times as fast as the peer",

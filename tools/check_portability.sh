@@ -11,7 +11,8 @@ mkdir -p "$work"
 flags=(-std=c++20 -O2 -fno-math-errno -ffp-contract=fast -Wall -Wextra -Werror -DLIEFM_ISA=baseline -Icsrc)
 aarch64-linux-gnu-g++ "${flags[@]}" -static tools/run_kernel.cpp "$work"/generated/*.cpp -o "$work/aarch64" &
 
-sanitize="-fsanitize=address,undefined -fno-sanitize-recover=all -shared-libasan -O1"
+# Without inlining or optimisation, the instrumented bodies compile in a fraction of the time.
+sanitize="-fsanitize=address,undefined -fno-sanitize-recover=all -shared-libasan -O0 -Dalways_inline=unused"
 CXX=clang++ "$python" -m pip install --quiet --no-deps --no-build-isolation --upgrade --target "$work/site" . \
   -Cbuild-dir="$work/clang" -Ccmake.define.LIEFM_WERROR=ON -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE="$sanitize"
 wait $!

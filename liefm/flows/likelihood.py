@@ -14,7 +14,7 @@ from liefm.flows.fused import LinearisedNetwork, can_fuse
 from liefm.flows.solvers import SCHEMES, Scheme
 from liefm.geometry.base import HomogeneousSpace
 
-_TILE = 1024
+_TILE = 384  # a wide layer's input, output and slopes then stay in L2
 _FIRST_STEPS, _MOST_STEPS = 16, 1024
 # Halving RK4's step divides its error by about 16, so this change leaves well under 0.01 nats.
 _SETTLED = 0.02
@@ -147,7 +147,7 @@ def log_prob(
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """The log-density of (N, *shape) points, of which `each` in a row share a condition."""
-    tile = _TILE if points.is_cpu else 16 * _TILE
+    tile = _TILE if points.is_cpu else 32 * _TILE
     parts = [points.new_empty(0)]
     for start in range(0, len(points), tile):
         some = points[start : start + tile]
