@@ -17,6 +17,7 @@ from liefm.flows.flow import Flow
 from liefm.geometry import Space, half_plane, se3, so2, so3, sphere
 
 _COLOURS = "magma_r"
+_RANGE = 1e3  # of the densities that a picture shows
 
 
 def require_plottable(space: Space, path: FilePath) -> None:
@@ -56,12 +57,18 @@ def _axes(space: Space, title: str) -> tuple[Figure, Any]:
 
 
 def _shade(figure: Figure, axes: Any, x: Any, y: Any, density: Any) -> None:
-    """A logarithmic scale over the three decades below the top."""
     top = np.quantile(density[density > 0], 0.999)
     mesh = axes.pcolormesh(
-        x, y, density, cmap=_COLOURS, norm=LogNorm(top / 1e3, top), rasterized=True
+        x, y, density, cmap=_COLOURS, norm=LogNorm(top / _RANGE, top), rasterized=True
     )
     figure.colorbar(mesh, label="density", shrink=0.8)
+
+
+def _shade_directions(figure: Figure, axes: Any, points: Tensor, rows: int) -> None:
+    lat, lon = to_lat_lon(points.cpu().double()).numpy().T
+    counts, y, x = np.histogram2d(lat, lon, (rows, 2 * rows), ((-90, 90), (-180, 180)))
+    area = np.diff(np.sin(np.radians(y)))[:, None] * math.pi / rows
+    _shade(figure, axes, x, y, counts / area / len(points))
 
 
 def _half_plane_window(points: Tensor) -> tuple[float, float, float]:
@@ -76,10 +83,7 @@ def samples(space: Space, points: Tensor, path: FilePath, title: str = "") -> No
     points = points.detach().cpu().double()
     figure, axes = _axes(space, title)
     if space is sphere:
-        lat, lon = to_lat_lon(points).numpy().T
-        counts, y, x = np.histogram2d(lat, lon, (180, 360), ((-90, 90), (-180, 180)))
-        area = np.diff(np.sin(np.radians(y)))[:, None] * math.radians(1)
-        _shade(figure, axes, x, y, counts / area / len(points))
+        _shade_directions(figure, axes, points, 180)
     elif space is half_plane:
         left, right, top = _half_plane_window(points)
         counts, y, x = np.histogram2d(points[:, 1], points[:, 0], 160, ((0, top), (left, right)))
@@ -95,26 +99,34 @@ def samples(space: Space, points: Tensor, path: FilePath, title: str = "") -> No
     save(figure, path)
 
 
-@torch.no_grad()
-def density(flow: Flow, path: FilePath, title: str = "", rows: int = 90, steps: int = 16) -> None:
-    """`log_prob` on a grid of `rows` by `2 rows`. On SO(3) the turn about z is integrated out."""
-    space = flow.space
-    require_plottable(space, path)
-    if space is se3:
-        raise ValueError("there is no density plot for se3")
-    if space is half_plane:
+def _shade_grid(figure: Figure, axes: Any, flow: Flow, rows: int) -> None:
+    flat, left, right, top = flow.space is half_plane, -180.0, 180.0, 180.0
+    if flat:
         left, right, top = _half_plane_window(flow.sample(10_000, seed=0).cpu())
-    else:
-        left, right, top = -180.0, 180.0, 180.0
     x = left + (right - left) * (torch.arange(2 * rows) + 0.5) / (2 * rows)
-    y = top * (torch.arange(rows) + 0.5) / rows - (0 if space is half_plane else 90)
+    y = top * (torch.arange(rows) + 0.5) / rows - (0 if flat else 90)
     grid = torch.cartesian_prod(y, x)
-    points = grid.flip(1) if space is half_plane else from_lat_lon(grid)
-    if space is so3:
-        turns = so3.exp(torch.arange(16).unsqueeze(1) * torch.tensor([0.0, 0.0, math.pi / 8]))
-        points = so3.compose(sphere.lift(points).unsqueeze(1), turns)
-    values = flow.log_prob(points, steps=steps).exp().cpu()
-    values = 2 * math.pi * values.mean(1) if space is so3 else values
-    figure, axes = _axes(space, title)
-    _shade(figure, axes, x, y, values.view(rows, -1).numpy())
+    points = grid.flip(1) if flat else from_lat_lon(grid)
+    # Few steps leave false specks where the density is low, so what would show is taken again.
+    values = flow.log_prob(points, steps=16).exp().cpu()
+    shown = values > values.nanquantile(0.999) / (2 * _RANGE)
+    values[shown] = flow.log_prob(points[shown]).exp().cpu()
+    _shade(figure, axes, x.numpy(), y.numpy(), values.clamp(min=1e-30).view(rows, -1).numpy())
+
+
+@torch.no_grad()
+def density(flow: Flow, path: FilePath, title: str = "", rows: int = 90) -> None:
+    """`log_prob` on a grid of `rows` by `2 rows`.
+
+    On SO(3) it is the density of the rotated z axis, from 10 samples a cell: a grid over the turn
+    about that axis would miss a sharp density.
+    """
+    require_plottable(flow.space, path)
+    if flow.space is se3:
+        raise ValueError("there is no density plot for se3")
+    figure, axes = _axes(flow.space, title)
+    if flow.space is so3:
+        _shade_directions(figure, axes, sphere.project(flow.sample(20 * rows**2, seed=0)), rows)
+    else:
+        _shade_grid(figure, axes, flow, rows)
     save(figure, path)

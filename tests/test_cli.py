@@ -75,7 +75,7 @@ def test_board_scores(board):
 def test_plots_take_any_title(space, folder):
     flow = small(space, width=8)
     liefm.plot.samples(space, flow.sample(100), "samples.svg", r"$\not math$")
-    liefm.plot.density(flow, "density.svg", r"$\not math$", rows=4, steps=1)
+    liefm.plot.density(flow, "density.svg", r"$\not math$", rows=4)
     assert all(
         r"$\not math$" in (folder / f"{name}.svg").read_text() for name in ("samples", "density")
     )

@@ -1,3 +1,4 @@
+import copy
 import math
 from functools import cache
 
@@ -11,6 +12,8 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import Euclidean, Product, half_plane, se2, se3, sl2, so2, so3, sphere
+from liefm.flows.curved import Invariant
+from liefm.flows.solvers import SCHEMES
 from liefm.geometry import BUILT_IN
 
 
@@ -62,6 +65,50 @@ def test_the_default_solver_is_within_a_hundredth_of_a_nat(space, method):
     assert_close(
         flow.log_prob(points[:64]), flow.log_prob(points[:64], steps=96), atol=0.01, rtol=0
     )
+
+
+class Pulses(torch.nn.Module):
+    def forward(self, x, t):
+        first, second = ((-(((t - c) / 0.006) ** 2)).exp() for c in (9 / 64, 7 / 8))
+        return (4 * first + 8.02 * second).unsqueeze(1) * x
+
+
+def test_rough_values_that_agree_by_chance_are_refined():
+    """16 and 32 steps err on the two pulses by different amounts with the same sum."""
+    flow, x = liefm.Flow(Euclidean(1), model=Pulses()), torch.zeros(1)
+    want = Normal(0, math.exp(12.02 * 0.006 * math.sqrt(math.pi))).log_prob(x)[0]
+    rough, finer = (flow.log_prob(x, steps=n) for n in (16, 32))
+    assert abs(rough - finer) < 0.004 < 0.02 < abs(finer - want)
+    assert_close(flow.log_prob(x), want, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("solver", ["euler", "midpoint", "rk4"])
+@pytest.mark.parametrize("space", [so3, sphere, half_plane], ids=str)
+def test_the_density_converges_at_the_solvers_order(space, solver):
+    flow, points = randomised(small(space), 3.0).double(), blobs(space, 20).double()
+    exact = flow.log_prob(points, steps=128)
+    rough, fine = ((flow.log_prob(points, steps=n, solver=solver) - exact).norm() for n in (8, 16))
+    assert math.log2(rough / fine) == pytest.approx(SCHEMES[solver].order, abs=0.3)
+
+
+def test_points_far_out_in_the_half_plane():
+    """At a distance of 14 the horizontal element's coordinates reach a million."""
+    flow, points = small(half_plane), half_plane.from_coordinates(5 * torch.randn(2000, 2))
+    liefm.fit(flow, points, 100, batch_size=256)
+    samples = flow.sample(20_000, seed=0)
+    assert half_plane.contains(samples).all()
+    assert half_plane.to_coordinates(samples).std().item() == pytest.approx(5, rel=0.1)
+    assert flow.log_prob(points[:50], steps=32).isfinite().all()
+
+
+def test_the_half_planes_own_frame_solves_the_same_flow():
+    flow = randomised(small(half_plane)).double()
+    general, points = copy.deepcopy(flow), flow.sample(20, 100, 0, solver="rk4")
+    general.path = Invariant(half_plane, None).double()
+    assert_close(general.sample(20, 100, 0, solver="rk4"), points)
+    assert_close(general.log_prob(points, steps=100), flow.log_prob(points, steps=100))
+    ends = (points[:10], points[10:], torch.rand(10, dtype=torch.float64))
+    assert_close(general.path.interpolate(*ends), flow.path.interpolate(*ends))
 
 
 @pytest.mark.parametrize(("space", "method"), CASES[:3], ids=str)

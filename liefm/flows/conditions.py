@@ -51,13 +51,15 @@ class Conditions:
     def take(self, rows: Tensor | slice) -> Conditions:
         return Conditions(*(None if x is None else x[rows] for x in (self.context, self.mask)))
 
-    def span(self, start: int, stop: int, each: int) -> Conditions:
-        """The conditions of points start to stop, where `each` points in a row share one."""
-        first = start // each
-        if self.count is None or first != (stop - 1) // each:
-            return self.take(torch.arange(start, stop) // each) if self.count else self
+    def of_points(self, rows: Tensor, each: int) -> Conditions:
+        """The conditions of the points with these rising indices, where `each` in a row share one."""
+        if self.count is None:
+            return self
+        owners = rows // each
+        if not len(rows) or owners[0] != owners[-1]:
+            return self.take(owners)
         views = (
-            x if x is None else x[first].expand(stop - start, *x.shape[1:])
+            x if x is None else x[int(owners[0])].expand(len(rows), *x.shape[1:])
             for x in (self.context, self.mask)
         )
         return Conditions(*views)

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from liefm.flows.method import Method, spread, too_thin
 from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time, normal_log_prob
@@ -180,3 +181,33 @@ class Invariant(Curved):
 
     def basis(self, x: Tensor) -> Tensor | None:
         return self.space.horizontal_basis(x)
+
+
+class InvariantOnHalfPlane(Invariant):
+    """The same field and curves, solved in the frame of the section, which is a subgroup here.
+
+    The horizontal element's coordinates grow as e^distance and then cancel, which gives NaN from a
+    distance of about 8 in float32. This frame's stay as small as the velocity.
+    """
+
+    def __init__(self, space: CosetSpace, noise: str | None) -> None:
+        super().__init__(space, noise)
+        self.directions = space.dim
+
+    def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        space = self.space
+        x = space.exp(x0, t.unsqueeze(-1) * space.log(x0, x1))
+        return x, (space.log(x, x1) - space.log(x, x0)) / (self.unit[0] * space.ruler(x))
+
+    def generator(self, x: Tensor, output: Tensor) -> Tensor:
+        return output * self.unit
+
+    def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
+        """`lift(x) exp(h v) i`, where v is a velocity at i."""
+        across, up = v.split(1, -1)
+        xi = functional.pad(torch.cat([up / 2, across], -1), (0, 1))
+        step = self.space.retract(self.space.origin(x), xi, h)
+        return torch.addcmul(functional.pad(x[..., :1], (0, 1)), x[..., 1:], step)
+
+    def frame_divergence(self, v: Tensor) -> Tensor:
+        return -v[..., 1]

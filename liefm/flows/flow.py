@@ -15,6 +15,7 @@ from liefm.flows.field import VectorField, check_choice
 from liefm.flows.resources import require_memory
 from liefm.flows.sampling import Sampler
 from liefm.flows.solvers import scheme
+from liefm.flows.transport import Transport
 from liefm.geometry.base import Space
 from liefm.kernels.operands import check_count, check_tensor
 
@@ -83,7 +84,7 @@ class Flow(VectorField):
         rows, _, each = self._rows("loss", points, conditions)
         conditions = conditions.to(self.like)
         if each > 1:
-            conditions = conditions.span(0, len(rows), each)
+            conditions = conditions.of_points(torch.arange(len(rows), device="cpu"), each)
         return self.matching_errors(self.path.encode(rows.to(self.like)), conditions).mean()
 
     def forward(
@@ -159,13 +160,12 @@ class Flow(VectorField):
             self._require_room(sampler.total)
             points = self.like.new_empty(sampler.total, *self.space.shape)
             values, done = self.like.new_empty(sampler.total), 0
+            transport = Transport(self, sampler.scheme, sampler.times, sampler.tile)
             for noise, given in sampler.tiles(0, sampler.total):
-                x, integral = likelihood.transport(
-                    self, noise, given, sampler.scheme, sampler.times
-                )
+                x, integrals = transport(noise, given)
                 rows = slice(done, done := done + len(x))
                 points[rows] = sampler.finish(x, given)
-                values[rows] = likelihood.noise_log_prob(self, noise, given) - integral
+                values[rows] = likelihood.noise_log_prob(self, noise, given) - integrals[-1]
         return points.view(*sampler.shape, *self.space.shape), values.view(sampler.shape)
 
     def log_prob(

@@ -30,8 +30,6 @@ class FusedNetwork:
     It lives for one call, so it cannot go stale.
     """
 
-    fuses_silu = True
-
     def __init__(
         self, model: MLP, times: Sequence[float], half: torch.dtype | None, rows: int
     ) -> None:
@@ -48,7 +46,7 @@ class FusedNetwork:
         self.plan = Plan.choose(state.device, rows, len(state), half)
         raw = not isinstance(model, FourierMLP)  # a raw state would lose too many digits in half
         self.layers = [
-            Dense(w, b, self.fuses_silu and i < len(weights) - 1, self.plan, raw and i == 0)
+            Dense(w, b, i < len(weights) - 1, self.plan, raw and i == 0)
             for i, (w, b) in enumerate(zip(self.weights, biases, strict=True))
         ]
 
@@ -71,30 +69,32 @@ class FusedNetwork:
 class LinearisedNetwork(FusedNetwork):
     """The same in float32, with a first derivative in its input that is as cheap to take again.
 
-    A divergence takes one for each direction.
+    A divergence takes one for each direction. They must all be taken before the next call, which
+    reuses the memory: fresh memory would cost a quarter more time in page faults.
     """
-
-    fuses_silu = False
 
     def __init__(self, model: MLP, times: Sequence[float], rows: int) -> None:
         super().__init__(model, times, None, rows)
         self.transposes = [
             Dense(w.T, w.new_zeros(w.shape[1]), False, self.plan) for w in self.weights
         ]
+        self.slopes = self.biases.new_empty(len(self.layers) - 1, rows, self.biases.shape[1])
+        self.ones = torch.ones_like(self.slopes[0])
 
     def through_layers(self, h: Tensor, first_bias: Tensor) -> Tensor:
-        return _Layers.apply(h, first_bias, self)
+        if h.requires_grad:
+            return _Layers.apply(h, first_bias, self)
+        return super().through_layers(h, first_bias)
 
 
 class _Layers(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, h: Tensor, first_bias: Tensor, network: LinearisedNetwork) -> Tensor:
-        ctx.transposes, ctx.slopes = network.transposes, []
-        z = network.layers[0](h, first_bias)
-        ones = torch.ones_like(z)
-        for layer in network.layers[1:]:
-            ctx.slopes.append(torch.ops.aten.silu_backward(ones, z))
-            z = layer(nn.functional.silu(z, inplace=True))
+        ctx.transposes, ctx.slopes = network.transposes, network.slopes[:, : len(h)].unbind()
+        z = network.layers[0](h, first_bias, linear=True)
+        for layer, slope in zip(network.layers[1:], ctx.slopes, strict=True):
+            torch.ops.aten.silu_backward.grad_input(network.ones[: len(h)], z, grad_input=slope)
+            z = layer(nn.functional.silu(z, inplace=True), linear=True)
         return z
 
     @staticmethod

@@ -111,7 +111,9 @@ class Sampler:
             )
             yield (
                 field.path.noise(z.view(count, *shape)),
-                self.conditions.span(first, first + count, self.each),
+                self.conditions.of_points(
+                    torch.arange(first, first + count, device="cpu"), self.each
+                ),
             )
 
     def finish(self, x: Tensor, conditions: Conditions) -> Tensor:

@@ -34,14 +34,26 @@ def _rk4(field: Field, move: Move, x: Tensor, times: Sequence[Time], dt: Time) -
     return move(move(x, 3 * k1 + middle - k4, dt / 12), 3 * k4 + middle - k1, dt / 12)
 
 
+def _rk4_halfway(move: Move, x: Tensor, slopes: Sequence[Tensor], dt: Time) -> Tensor:
+    """RK4's dense output at half a step, split like the step itself to stand in for a commutator."""
+    k1, k2, k3, k4 = slopes
+    middle = 4 * (k2 + k3)
+    return move(move(x, 7 * k1 + middle - 3 * k4, dt / 48), 3 * k1 + middle + k4, dt / 48)
+
+
 @dataclass(frozen=True)
 class Scheme:
-    """`step` calls the field once at each of `nodes`. `weights` integrates a number along the way."""
+    """`step` calls the field once at each of `nodes`.
+
+    To integrate a number along the way, `weights` takes it at the stages. Where there is `halfway`,
+    Simpson's rule takes it there and at the ends, which the steps share: half as often as the stages.
+    """
 
     step: Callable[[Field, Move, Tensor, Sequence[Time], Time], Tensor]
     order: int
     nodes: tuple[float, ...]
-    weights: tuple[float, ...]
+    weights: tuple[float, ...] = ()
+    halfway: Callable[[Move, Tensor, Sequence[Tensor], Time], Tensor] | None = None
 
     def stage_times(self, start: Any, end: Any) -> list[Any]:
         return [
@@ -60,7 +72,7 @@ class Scheme:
 SCHEMES = {
     "euler": Scheme(_euler, 1, (0.0,), (1.0,)),
     "midpoint": Scheme(_midpoint, 2, (0.0, 0.5), (0.0, 1.0)),
-    "rk4": Scheme(_rk4, 4, (0.0, 0.5, 0.5, 1.0), (1 / 6, 1 / 3, 1 / 3, 1 / 6)),
+    "rk4": Scheme(_rk4, 4, (0.0, 0.5, 0.5, 1.0), halfway=_rk4_halfway),
 }
 
 

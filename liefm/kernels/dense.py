@@ -59,19 +59,19 @@ class Dense:
         if plan.engine == "onednn":
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, plan.rows)
 
-    def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        bias = self.bias if bias is None else bias
+    def __call__(self, x: Tensor, bias: Tensor | None = None, linear: bool = False) -> Tensor:
+        bias, activate = self.bias if bias is None else bias, self.activate and not linear
         if self.engine == "torch":
             y = functional.linear(x, self.weight, bias)
-            return functional.silu(y, inplace=True) if self.activate else y
+            return functional.silu(y, inplace=True) if activate else y
         if self.split:
             x = torch.cat([x, x - x.to(self.dtype)], 1)
         if self.engine == "onednn":
-            operation = "swish" if self.activate else "none"
+            operation = "swish" if activate else "none"
             return _POINTWISE.default(x.to(self.dtype), self.weight, bias, operation, [], "")
         from liefm.kernels import gpu_network
 
-        return gpu_network.dense(x, self.weight, bias, self.activate)
+        return gpu_network.dense(x, self.weight, bias, activate)
 
     def scaled(self, x: Tensor, factors: Tensor) -> Tensor:
         """`self(x) * factors`, for a float32 layer with no SiLU."""

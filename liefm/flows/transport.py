@@ -1,0 +1,99 @@
+"""Carries states along a vector field, and integrates its divergence on the way."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from liefm.flows.conditions import Conditions
+from liefm.flows.field import Network, VectorField
+from liefm.flows.fused import LinearisedNetwork, can_fuse
+from liefm.flows.solvers import Scheme
+
+
+def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Sequence[Tensor]:
+    """Directions p such that the sum of `p' J p` is the trace of J, or estimates it."""
+    if random is not None:
+        return random.unbind()
+    if not field.copies and (basis := field.path.basis(x.detach())) is not None:
+        return basis.unbind(-2)
+    shape = (*field.copies, field.path.directions)
+    eye = torch.eye(math.prod(shape), dtype=x.dtype, device=x.device)
+    return eye.view(-1, 1, *shape).expand(-1, len(x), *shape).unbind()
+
+
+class Transport:
+    """One solve along `times`, for any number of batches of at most `rows` states."""
+
+    def __init__(
+        self, field: VectorField, scheme: Scheme, times: Sequence[float], rows: int
+    ) -> None:
+        self.field, self.scheme, self.times = field, scheme, times
+        self.network: Network = field.call_model
+        if can_fuse(field.model, field.like) and not torch.is_grad_enabled():
+            self.network = LinearisedNetwork(field.model, scheme.all_stage_times(times), rows)
+
+    def _with_divergence(
+        self, x: Tensor, t: float, conditions: Conditions, random: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The group's own motions keep the measure, so the divergence is a trace along them."""
+        field, differentiable = self.field, torch.is_grad_enabled()
+        with torch.enable_grad():
+            nudge = x.new_zeros(*x.shape[:-1], field.path.directions, requires_grad=True)
+            v = field.direction(self.network, field.path.move(x, nudge, 1.0), t, conditions)
+        divergence = v.new_zeros(v.shape[:-1]) + field.path.frame_divergence(v)
+        for probe in _probes(field, x, random) if v.requires_grad else ():
+            (row,) = torch.autograd.grad(
+                v,
+                nudge,
+                probe,
+                retain_graph=True,
+                create_graph=differentiable,
+                materialize_grads=True,
+            )
+            divergence = divergence + (row * probe).sum(-1)
+        return v if differentiable else v.detach(), field.total(divergence, conditions)
+
+    def __call__(
+        self, x: Tensor, conditions: Conditions, random: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The state at the last time, and the divergence's integral up to each time.
+
+        `random` holds directions that estimate the divergence, which is otherwise exact.
+        """
+        if isinstance(self.network, LinearisedNetwork):
+            self.network.model.check_context(conditions.context)
+        scheme, move = self.scheme, self.field.path.move
+        probe = partial(self._with_divergence, conditions=conditions, random=random)
+        plain = partial(self.field.direction, self.network, conditions=conditions)
+        slopes: list[Tensor] = []
+        terms: list[Tensor] = []
+
+        def direction(state: Tensor, t: float) -> Tensor:
+            if first and not slopes:
+                v = first[0]
+            elif scheme.weights and (weight := scheme.weights[len(slopes)]):
+                v, divergence = probe(state, t)
+                terms.append(weight * divergence)
+            else:
+                v = plain(state, t)
+            slopes.append(v)
+            return v
+
+        integrals = [x.new_zeros(len(x))]
+        first = probe(x, self.times[0]) if scheme.halfway else None
+        for start, end in pairwise(self.times):
+            times, dt, before = scheme.stage_times(start, end), end - start, x
+            x = scheme.step(direction, move, x, times, dt)
+            if first and scheme.halfway:
+                middle = probe(scheme.halfway(move, before, slopes, dt), times[1])[1]
+                last = probe(x, end)
+                terms.append((first[1] + 4 * middle + last[1]) / 6)
+                first = last
+            integrals.append(integrals[-1] + dt * sum(terms))
+            slopes.clear()
+            terms.clear()
+        return x, integrals
