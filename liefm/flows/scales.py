@@ -14,6 +14,7 @@ from liefm.flows.networks import FourierMLP
 
 _MOST_POINTS = 20_000
 _NEIGHBOUR = 8
+_DETAIL = 1 / 8  # of the way to that neighbour, where points are densest: the narrowest kernel
 _FINEST = 1e-5  # float32 times and states resolve little more
 LOW_DIMENSION = 6  # above it, neighbours say little about detail
 
@@ -55,7 +56,7 @@ def adapt(field: VectorField, points: Tensor, conditions: Conditions) -> None:
         return
     shift, scale = _noise_moments(field)
     features = _features(field, field.path.encode(points), conditions) / scale
-    detail = 0.5 * (features - features[_neighbours(features)]).norm(dim=1).quantile(0.05)
+    detail = _DETAIL * (features - features[_neighbours(features)]).norm(dim=1).quantile(0.05)
     field.resolution = float(detail.clamp(_FINEST, 0.1))
     model.tune(shift, scale, field.resolution)
     model.check_context(conditions.context)
