@@ -52,16 +52,27 @@ def _checked(flow: Flow, points: Tensor, conditions: Conditions) -> tuple[Tensor
     return points, conditions
 
 
-def _held_out_count(validation: float | Tensor | None, rows: int) -> int:
+def _split(
+    flow: Flow, data: _Data, validation: float | Tensor | None, seed: int
+) -> tuple[_Data, _Data]:
+    """What to train on, and what to validate on."""
     if isinstance(validation, Tensor):
-        return 0
+        if data.conditions.count is not None:
+            raise ValueError(
+                "fit: with a context or mask, validation must be a share of the points"
+            )
+        others, conditions = _checked(flow, validation, Conditions())
+        return data, _Data(others, flow.path.encode(others), conditions)
     if validation is None:
-        return min(rows // 20, _MOST_HELD_OUT) if rows >= 400 else 0
-    if not 0 <= validation < 1:
+        count = min(len(data) // 20, _MOST_HELD_OUT) if len(data) >= 400 else 0
+    elif 0 <= validation < 1:
+        count = min(math.ceil(validation * len(data)), len(data) - 1)
+    else:
         raise ValueError(
             f"fit: validation must be a share in [0, 1) or a tensor of points, got {validation}"
         )
-    return min(math.ceil(validation * rows), rows - 1)
+    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed), device="cpu")
+    return data.take(order[count:]) if count else data, data.take(order[:count])
 
 
 def _automatic_smoothing(flow: Flow, data: _Data, epochs: float) -> float:
@@ -73,6 +84,41 @@ def _automatic_smoothing(flow: Flow, data: _Data, epochs: float) -> float:
     if not suits or data.conditions.count is not None or len(data) < 16:
         return 0.0
     return min(max(0.45 * math.log10(epochs / 100), 0.0), 1.0)
+
+
+@dataclass(frozen=True)
+class _Losses:
+    flow: Flow
+    objective: str
+    data: _Data
+    held: _Data
+    batch_size: int
+    smooth: scales.Smoothing | None
+
+    def _errors(self, states: Tensor, conditions: Conditions) -> Tensor:
+        if self.objective == "matching":
+            return self.flow.matching_errors(states, conditions)
+        points = self.flow.path.decode(states)
+        return -likelihood.log_prob(
+            self.flow, points, conditions, 1, SCHEMES["rk4"], _LIKELIHOOD_STEPS, None
+        )
+
+    def train(self) -> Tensor:
+        rows = torch.randint(len(self.data), (self.batch_size,), device=self.data.states.device)
+        states = self.data.states[rows]
+        states = self.smooth(self.flow, states, rows) if self.smooth else states
+        return self._errors(states, self.data.conditions.take(rows)).mean()
+
+    def validate(self) -> Tensor:
+        """One loss for each held-out point. The matching loss is noisy, so it is averaged."""
+        draws = (
+            _VALIDATION_DRAWS // math.prod(self.flow.copies) if self.objective == "matching" else 1
+        )
+        repeats = max(1, draws // len(self.held))
+        rows = torch.arange(len(self.held)).repeat(repeats)
+        tiles = map(self.held.take, rows.split(max(self.batch_size, 64)))
+        errors = [self._errors(tile.states, tile.conditions) for tile in tiles]
+        return torch.cat(errors).view(repeats, -1).mean(0)
 
 
 def fit(
@@ -114,15 +160,10 @@ def fit(
         raise ValueError("fit: a distilled flow cannot be trained further: train its teacher")
     if objective == "likelihood":
         likelihood.require_density("fit", flow)
-    if isinstance(validation, Tensor) and (context is not None or mask is not None):
-        raise ValueError("fit: with a context or mask, validation must be a share of the points")
     if resume and checkpoint is None:
         raise ValueError("fit: resume needs the checkpoint's path")
-    rate = (
-        default_rate(flow) / (1 if objective == "matching" else 10)
-        if learning_rate is None
-        else learning_rate
-    )
+    rate = default_rate(flow) / (1 if objective == "matching" else 10)
+    rate = rate if learning_rate is None else learning_rate
     if not 0 < rate < math.inf or not 0 <= (smoothing or 0) < math.inf:
         raise ValueError("fit: learning_rate must be positive, and smoothing not negative")
 
@@ -130,55 +171,26 @@ def fit(
     if not flow.adapted:
         scales.adapt(flow, points, conditions)
     world = distributed.join(flow.like.device)[1]
-    data = _Data(points, flow.path.encode(points), conditions)
-    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed), device="cpu")
-    count = _held_out_count(validation, len(data))
-    held, data = data.take(order[:count]), data.take(order[count:]) if count else data
-    if isinstance(validation, Tensor):
-        others = _checked(flow, validation, Conditions())[0]
-        held = _Data(others, flow.path.encode(others), Conditions())
+    data, held = _split(flow, _Data(points, flow.path.encode(points), conditions), validation, seed)
     if smoothing is None:
         smoothing = _automatic_smoothing(flow, data, steps * batch_size * world / len(data))
     smooth = scales.smoothing(flow, data.states, smoothing) if smoothing else None
 
-    def errors(states: Tensor, conditions: Conditions) -> Tensor:
-        if objective == "matching":
-            return flow.matching_errors(states, conditions)
-        points = flow.path.decode(states)
-        return -likelihood.log_prob(
-            flow, points, conditions, 1, SCHEMES["rk4"], _LIKELIHOOD_STEPS, None
-        )
-
-    def loss() -> Tensor:
-        rows = torch.randint(len(data), (batch_size,), device=points.device)
-        states = smooth(flow, data.states[rows], rows) if smooth else data.states[rows]
-        return errors(states, data.conditions.take(rows)).mean()
-
-    def validate() -> Tensor:
-        repeats = (
-            max(1, _VALIDATION_DRAWS // math.prod(flow.copies) // len(held))
-            if objective == "matching"
-            else 1
-        )
-        tiles = map(held.take, torch.arange(len(held)).repeat(repeats).split(max(batch_size, 64)))
-        return (
-            torch.cat([errors(tile.states, tile.conditions) for tile in tiles])
-            .view(repeats, -1)
-            .mean(0)
-        )
-
+    losses = _Losses(flow, objective, data, held, batch_size, smooth)
     patience = max(1, steps // 3) if patience is None else check_count("fit", "patience", patience)
-    run = Run(flow, loss, steps, rate, seed, validate if len(held) else None, patience)
+    run = Run(
+        flow, losses.train, steps, rate, seed, losses.validate if len(held) else None, patience
+    )
     save = None
     if checkpoint is not None:
-        settings: dict[str, object] = {
+        settings = {
             "steps": steps,
             "seed": seed,
             "batch size": batch_size,
             "learning rate": rate,
-        }
-        settings |= {"objective": objective, "smoothing": smoothing, "patience": patience}
-        settings |= {
+            "objective": objective,
+            "smoothing": smoothing,
+            "patience": patience,
             "data": digest([points, context, mask, validation]),
             "held-out rows": len(held),
         }

@@ -2,8 +2,9 @@
 
 from liefm.geometry.base import Group, HomogeneousSpace, Space
 from liefm.geometry.groups import se2, se3, sl2, so2, so3
-from liefm.geometry.matrix import MatrixGroup, Quotient
+from liefm.geometry.matrix import MatrixGroup
 from liefm.geometry.products import Euclidean, Power, Product, torus
+from liefm.geometry.quotient import Quotient
 from liefm.geometry.spaces import half_plane, sphere
 
 BUILT_IN: dict[str, Space] = {s.name: s for s in (so3, sl2, so2, se2, se3, sphere, half_plane)}
