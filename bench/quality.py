@@ -112,7 +112,7 @@ def _peer_rate(flow):
     """Samples a second of flow_matching's solver on the same network, with 40 evaluations."""
     x, solve = torch.randn(20_000, flow.path.size), peer_sampler(lambda x, t: flow.model(x, t), CPU)
     onednn, liefm.kernels.linear.ONEDNN = liefm.kernels.linear.ONEDNN, False  # plain nn.Linear
-    seconds = timed(lambda: solve(x))[1]
+    seconds = min(timed(lambda: solve(x))[1] for _ in range(2))
     liefm.kernels.linear.ONEDNN = onednn
     return len(x) / seconds
 
@@ -144,6 +144,7 @@ def boards(folder):
             *runs,
             ("teacher, half", teacher, 20, "half"),
             ("distilled", distilled, 4, "full"),
+            ("distilled, half", distilled, 4, "half"),
         ]:
             share, variation = board.score(flow.sample(30_000, steps, 1, precision=precision))
             rate = 20_000 / median_seconds(
@@ -164,7 +165,9 @@ def boards(folder):
                 "times the peer": rate / peer,
             }
         for label, part in (
-            pd.DataFrame(rows).query("board == @name and flow != 'teacher, half'").groupby("flow")
+            pd.DataFrame(rows)
+            .query("board == @name and ~flow.str.endswith('half')")
+            .groupby("flow")
         ):
             axes.semilogx(part["evaluations"], part["in cells, %"], "o-", label=label, base=2)
         axes.set(title=name, xlabel="network evaluations", ylabel="in the right cells, %")

@@ -11,6 +11,7 @@ from liefm.flows.choice import METHODS, method_for
 from liefm.flows.conditions import Conditions
 from liefm.flows.curved import OnGroup
 from liefm.flows.networks import DEFAULT_RESOLUTION, MLP, FourierMLP
+from liefm.flows.resources import keep_heap
 from liefm.geometry.base import Space, Time
 from liefm.geometry.products import Power
 from liefm.kernels.operands import check_count
@@ -60,6 +61,7 @@ class VectorField(nn.Module):
         check_choice("Flow", "prediction", prediction, ("velocity", "endpoint"))
         if model is not None and not isinstance(model, nn.Module):
             raise TypeError(f"Flow: model must be a torch.nn.Module, got {type(model).__name__}")
+        keep_heap()
         self.space, self.prediction = space, prediction
         self.path = method_for(space, method, noise)
         self.method = self.path.name

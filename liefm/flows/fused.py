@@ -70,7 +70,7 @@ class LinearisedNetwork(FusedNetwork):
     """The same in float32, with a first derivative in its input that is as cheap to take again.
 
     A divergence takes one for each direction. They must all be taken before the next call, which
-    reuses the memory: fresh memory would cost a quarter more time in page faults.
+    reuses the memory.
     """
 
     def __init__(self, model: MLP, times: Sequence[float], rows: int) -> None:

@@ -1,7 +1,8 @@
-"""Refuses at once what memory cannot hold."""
+"""What a job needs of memory."""
 
 import os
 from pathlib import Path
+from functools import cache
 
 import torch
 
@@ -21,3 +22,13 @@ def require_memory(call: str, size: int, device: torch.device, advice: str) -> N
         raise MemoryError(
             f"{call}: needs {size / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f}. {advice}"
         )
+
+
+@cache
+def keep_heap() -> None:
+    """Stops glibc from returning each layer's memory to the system, only to fault it in again,
+    which costs a third of the time.
+
+    It keeps twice the largest block of under 32 MB that has been freed, so one is freed untouched.
+    """
+    torch.empty(24 << 20, dtype=torch.uint8, device="cpu")
