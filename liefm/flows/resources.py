@@ -1,8 +1,8 @@
 """What a job needs of memory."""
 
 import os
-from pathlib import Path
 from functools import cache
+from pathlib import Path
 
 import torch
 

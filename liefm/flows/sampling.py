@@ -20,8 +20,8 @@ from liefm.kernels.operands import check_count
 
 DEFAULT_STEPS = 20
 MOST_STEPS = 100_000
-# Numbers in one layer's activations: a tile's input and output then fit the L2 cache.
-_ACTIVATIONS = {"cpu": 2**19, "gpu": 2**23}
+# Numbers in one layer's activations: a tile's input and output then stay in cache.
+_ACTIVATIONS = {"cpu": 2**20, "gpu": 2**23}
 
 
 class Sampler:
