@@ -45,9 +45,9 @@ def test_half_precision_touches_the_network_alone(wrap):
 def test_any_module_gets_tiles_and_evaluation_mode():
     fused = randomised(small(sphere))
     flow = liefm.Flow(sphere, model=Wrapped(fused.model))
-    assert_close(flow.sample(3000, 2, 0), fused.sample(3000, 2, 0))
+    assert_close(flow.sample(5000, 2, 0), fused.sample(5000, 2, 0))
     assert [(len(x), t.shape) for x, t in flow.model.calls[::4]] == [
-        (n, (n,)) for n in (1024, 1024, 952)
+        (n, (n,)) for n in (2048, 2048, 904)
     ]
     assert flow.model.training
 
