@@ -186,8 +186,8 @@ class Invariant(Curved):
 class InvariantOnHalfPlane(Invariant):
     """The same field and curves, solved in the frame of the section, which is a subgroup here.
 
-    The horizontal element's coordinates grow as e^distance and then cancel, which gives NaN from a
-    distance of about 8 in float32. This frame's stay as small as the velocity.
+    The horizontal element's coordinates grow as e^distance and then cancel, which gives NaN for
+    widely spread data. This frame's stay as small as the velocity.
     """
 
     def __init__(self, space: CosetSpace, noise: str | None) -> None:

@@ -57,10 +57,6 @@ def _split(
 ) -> tuple[_Data, _Data]:
     """What to train on, and what to validate on."""
     if isinstance(validation, Tensor):
-        if data.conditions.count is not None:
-            raise ValueError(
-                "fit: with a context or mask, validation must be a share of the points"
-            )
         others, conditions = _checked(flow, validation, Conditions())
         return data, _Data(others, flow.path.encode(others), conditions)
     if validation is None:
@@ -160,6 +156,8 @@ def fit(
         raise ValueError("fit: a distilled flow cannot be trained further: train its teacher")
     if objective == "likelihood":
         likelihood.require_density("fit", flow)
+    if isinstance(validation, Tensor) and (context is not None or mask is not None):
+        raise ValueError("fit: with a context or mask, validation must be a share of the points")
     if resume and checkpoint is None:
         raise ValueError("fit: resume needs the checkpoint's path")
     rate = default_rate(flow) / (1 if objective == "matching" else 10)
