@@ -97,6 +97,8 @@ class Group:
         d = self.difference(g0, g1)
         return self.retract(g0, d, t), d
 
+    connect = interpolate  # they differ only near trace -2
+
     def distance(self, g0, g1):
         return mp.norm(self.difference(g0, g1))
 

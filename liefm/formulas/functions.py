@@ -7,6 +7,7 @@ from liefm.formulas import series
 from liefm.formulas.scalar import (
     Real,
     clamp,
+    detach,
     exponent,
     fma,
     maximum,
@@ -14,6 +15,7 @@ from liefm.formulas.scalar import (
     power_of_two,
     precision,
     primitive,
+    require,
     sqrt,
     where,
 )
@@ -66,6 +68,22 @@ def _half_turns(x: Real) -> tuple[Real, Real]:
     odd = k - 2.0 * _nearest_integer(0.5 * k)
     # The clamp acts only once x is too large to name an angle. It keeps sin^2 + cos^2 = 1.
     return where(abs(odd) > 0.5, -1.0, 1.0), clamp(r, -1.6, 1.6)
+
+
+def require_angle(x: Real) -> None:
+    """Past this size, taking whole turns out of an angle would cost its last digits."""
+    require(abs(x) < (2e5 if precision(x).bits == 32 else 1e12))
+
+
+def require_squared_angle(q: Real) -> None:
+    """An angle that is a square root has been rounded, by 0.002 rad in float32 at this limit."""
+    require(q < (2e4 if precision(q).bits == 32 else 2e9) ** 2)
+
+
+def leading_digits(x: Real, dropped: int) -> Real:
+    """x without its last bits, and with no derivative. A fused multiply-add cannot change it."""
+    shifted = 2.0**dropped * x
+    return detach((x + shifted) - shifted)
 
 
 def _sin_slope(x: Real) -> list[Real]:

@@ -1,5 +1,7 @@
 """The hyperbolic plane {x + iy : y > 0} as SL(2)/SO(2), with base point i."""
 
+from typing import Any
+
 from liefm.formulas.functions import distance_over_sinh, kinked_sqrt
 from liefm.formulas.linalg import Matrix, Vector, dot, scale, subtract
 from liefm.formulas.scalar import Real, finite, require, sqrt
@@ -11,7 +13,7 @@ def _offset(x: Vector, y: Vector) -> tuple[Vector, Real]:
     """`y - x` in units of x's height, and `cosh(distance) - 1`."""
     step = [d / x[1] for d in subtract(y, x)]
     excess = 0.5 * dot(step, [d / y[1] for d in subtract(y, x)])
-    require(x[1] > 0.0, y[1] > 0.0, finite(16.0 * excess))
+    require(finite(16.0 * excess))
     return step, excess
 
 
@@ -23,21 +25,20 @@ class HalfPlane(Space):
     def contains(self, x: Vector, atol: Real) -> Real:
         return x[1] > 0.0
 
+    def check_result(self, kind: str, value: Any) -> None:
+        self.group.check_result(kind, value)
+        if kind == "point":
+            require(value[1] > 0.0)  # a height can underflow
+
     def lift(self, x: Vector) -> Matrix:
-        require(x[1] > 0.0)
         r = sqrt(x[1])
         return [[r, x[0] / r], [0.0, 1.0 / r]]
 
     def project(self, g: Matrix) -> Vector:
-        return self._moebius(g, [0.0, 1.0])
+        return self.act(g, [0.0, 1.0])
 
     def act(self, g: Matrix, x: Vector) -> Vector:
-        require(x[1] > 0.0)
-        return self._moebius(g, x)
-
-    def _moebius(self, g: Matrix, x: Vector) -> Vector:
         """`(a z + b) / (c z + d)`. The height uses det g = 1, which the entries may have lost."""
-        require(self.group.oriented(g))
         top, bottom = ([p * x[0] + q, p * x[1]] for p, q in g)
         size = dot(bottom, bottom)
         return [dot(top, bottom) / size, x[1] / size]
@@ -48,7 +49,6 @@ class HalfPlane(Space):
 
     def exp(self, x: Vector, v: Vector) -> Vector:
         """At i, with `g = exp([[vy, vx], [vx, -vy]])`, the geodesic ends at `(g01 + i) / g11`."""
-        require(x[1] > 0.0)
         across, up = (d / x[1] for d in v)
         (_, b), (_, d) = self.group.exp([up, across, across])
         return [x[0] + x[1] / d * b, x[1] / d]
@@ -61,13 +61,11 @@ class HalfPlane(Space):
 
     def velocity(self, x: Vector, xi: Vector) -> Vector:
         """`b + 2 a z - c z^2`."""
-        require(x[1] > 0.0)
         (p, q), (a, b, c) = x, xi
         return [b + 2.0 * a * p - c * (p - q) * (p + q), 2.0 * q * (a - c * p)]
 
     def generator(self, x: Vector, v: Vector) -> Vector:
         """The symmetric matrix that gives i this velocity, conjugated by `lift(x)`."""
-        require(x[1] > 0.0)
         p, q = x
         a, b = 0.5 * v[1] / q, 0.5 * v[0] / q
         c = b / q

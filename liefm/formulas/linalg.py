@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from liefm.formulas.functions import product_difference
+from liefm.formulas.functions import leading_digits, product_difference
 from liefm.formulas.scalar import (
     Real,
     exponent,
@@ -52,7 +52,8 @@ def exact_cross(u: Vector, v: Vector) -> Vector:
 def balancing_factor(v: Vector) -> Real:
     """The power of two that brings the largest entry near 1, so that squares stay in range."""
     largest = reduce(maximum, map(abs, v))
-    return power_of_two(-exponent(minimum(largest, precision(largest).huge)))
+    largest = where(largest > 0.0, minimum(largest, precision(largest).huge), 1.0)
+    return power_of_two(-exponent(largest))
 
 
 def balanced(v: Vector) -> Vector:
@@ -88,5 +89,27 @@ def determinant(m: Matrix) -> Real:
     return dot(m[0], cross(m[1], m[2]))
 
 
+def cofactors(m: Matrix) -> Matrix:
+    """Those of a 3 x 3 matrix. They keep their digits near rank 1, on any hardware, since the
+    entries' leading halves multiply exactly."""
+    half = precision(*entries(m)).mantissa // 2 + 1
+    high = [[leading_digits(x, half) for x in row] for row in m]
+    low = [subtract(a, b) for a, b in zip(m, high, strict=True)]
+    return [
+        add(cross(high[i], high[j]), add(cross(high[i], low[j]), cross(low[i], m[j])))
+        for i, j in ((1, 2), (2, 0), (0, 1))
+    ]
+
+
+def squared_norm(m: Matrix) -> Real:
+    return dot(entries(m), entries(m))
+
+
 def entries(m: Matrix) -> Vector:
     return [x for row in m for x in row]
+
+
+def flattened(value: Matrix | Vector | Real) -> Vector:
+    return (
+        [x for part in value for x in flattened(part)] if isinstance(value, Sequence) else [value]
+    )

@@ -1,11 +1,12 @@
 """Rigid motions [[R, t], [0, 1]] over a rotation group. Coordinates put the translation first."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from liefm.formulas.domain import ROUGHLY
 from liefm.formulas.group import Group, Rotations, half_angle_sinc_squared
-from liefm.formulas.linalg import Matrix, Vector, add, matvec, scale, subtract
-from liefm.formulas.scalar import Real
+from liefm.formulas.linalg import Matrix, Vector, add, dot, matvec, scale, subtract
+from liefm.formulas.scalar import Real, both, finite, require, where
 
 
 def _split(g: Matrix) -> tuple[Matrix, Vector]:
@@ -48,9 +49,9 @@ class Rigid(Group):
         w = self._parts(v)[1]
         return self.rotations.exp_volume(w) * half_angle_sinc_squared(w)
 
-    def principal_log(self, g: Matrix) -> Vector:
+    def log(self, g: Matrix) -> Vector:
         r, t = _split(g)
-        w = self.rotations.principal_log(r)
+        w = self.rotations.log(r)
         return [*self.inverse_jacobian(w, t), *w]
 
     def inverse(self, g: Matrix) -> Matrix:
@@ -75,6 +76,19 @@ class Rigid(Group):
     def normalize(self, m: Matrix) -> Matrix:
         r, t = _split(m)
         return _join(self.rotations.normalize(r), t)
+
+    def near(self, g: Matrix) -> Real:
+        r, t = _split(g)
+        bottom, corner = g[-1][:-1], g[-1][-1] - 1.0
+        # A transposed pose has its translation, however short, in the last row, and none above.
+        limit = where(dot(t, t) > 0.0, ROUGHLY**2, 1e-8)
+        return both(self.rotations.near(r), dot(bottom, bottom) < limit, abs(corner) < ROUGHLY)
+
+    def check_result(self, kind: str, value: Any) -> None:
+        if kind == "element":
+            require(finite(*_split(value)[1]))
+        elif kind in ("tangent", "point"):
+            require(finite(*self._parts(value)[0]))
 
     def oriented(self, g: Matrix) -> Real:
         return self.rotations.oriented(_split(g)[0])

@@ -5,7 +5,7 @@ from liefm.formulas.functions import fitted, stumpff
 from liefm.formulas.group import group_shapes
 from liefm.formulas.linalg import Vector
 from liefm.formulas.rigid import Rigid
-from liefm.formulas.scalar import Real, finite, require
+from liefm.formulas.scalar import Real
 from liefm.formulas.so2 import SO2
 
 
@@ -20,7 +20,6 @@ class SE2(Rigid):
 
     def jacobian(self, w: Vector, u: Vector) -> Vector:
         q = w[0] * w[0]
-        require(finite(q))
         return _times(stumpff(q, 1, False), w[0] * stumpff(q, 2, False), u)
 
     def inverse_jacobian(self, w: Vector, t: Vector) -> Vector:

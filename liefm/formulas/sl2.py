@@ -1,29 +1,40 @@
 """Real 2 x 2 matrices of determinant 1. Coordinates (a, b, c) stand for [[a, b], [c, -a]]."""
 
 from math import pi
+from typing import Any
 
+from liefm.formulas.domain import ROUGHLY
 from liefm.formulas.family import op
 from liefm.formulas.functions import (
     SERIES_RANGE,
     angle_over_sine,
+    cos,
     distance_over_sinh,
     exp,
     exp_limit,
+    leading_digits,
     product_difference,
+    require_angle,
+    require_squared_angle,
+    sin,
     stumpff,
 )
 from liefm.formulas.group import Group, group_shapes
 from liefm.formulas.linalg import (
     Matrix,
     Vector,
+    add,
     balancing_factor,
     determinant,
     entries,
+    flattened,
+    matmul,
     scale,
     select,
     trace,
 )
 from liefm.formulas.scalar import (
+    SINGLE,
     Real,
     both,
     either,
@@ -69,10 +80,11 @@ class SL2(Group):
 
     def _determinant(self, v: Vector) -> Real:
         q = determinant(self.hat(v))
-        require(finite(q), q > -(exp_limit(q) ** 2))
+        require_squared_angle(q)
+        require(q > -(exp_limit(q) ** 2))
         return q
 
-    def principal_log(self, g: Matrix) -> Vector:
+    def log(self, g: Matrix) -> Vector:
         """The traceless part, times `t / sin t` or `t / sinh t` for half-trace `cos t` or `cosh t`."""
         v, h = self.vee(g), 0.5 * trace(g)
         # Near trace -2 the trace has lost the angle. Elsewhere it is the better conditioned.
@@ -89,9 +101,22 @@ class SL2(Group):
 
     @op("element -> tangent")
     def log_up_to_sign(self, g: Matrix) -> Vector:
-        require(self.oriented(g))
         sign = where(trace(g) < 0.0, -1.0, 1.0)
-        return self.principal_log([scale(sign, row) for row in g])
+        return self.log([scale(sign, row) for row in g])
+
+    @op("element element scalar -> element tangent")
+    def connect(self, g0: Matrix, g1: Matrix, t: Real) -> tuple[Matrix, Vector]:
+        """At trace -2 the logarithm blows up, and below there is none. From -1.9 down the curve is
+        `g0 exp(t a) exp(t b)`, where a is a half turn and b the logarithm of `-g0^-1 g1`."""
+        m = self.between(g0, g1)
+        detour = trace(m) < -1.9
+        b = self.log([scale(where(detour, -1.0, 1.0), row) for row in m])
+        turn = where(detour, where(m[1][0] < m[0][1], -pi, pi), 0.0)
+        require_angle(t * turn)
+        cosine, sine = cos(t * turn), sin(t * turn)
+        first, second = [[cosine, -sine], [sine, cosine]], self.exp(scale(t, b))
+        carried = matmul(self.inverse(second), matmul(self.hat([0.0, -turn, turn]), second))
+        return matmul(matmul(g0, first), second), add(b, self.vee(carried))
 
     def inverse(self, g: Matrix) -> Matrix:
         (a, b), (c, d) = g
@@ -104,6 +129,22 @@ class SL2(Group):
         require(abs(det) > 0.0)
         r = 1.0 / sqrt(abs(det))
         return [scale(where(det < 0.0, -r, r), top), scale(r, bottom)]
+
+    def near(self, g: Matrix) -> Real:
+        """The determinant is near 1, as far as rounding lets large entries show it.
+
+        They may have been rounded to two decimals, or computed in float32. If they all end in
+        zero bits, they may have been stored in half precision.
+        """
+        sizes = [abs(x) for x in entries(g)]
+        size = sum(sizes)
+        dropped = precision(size).mantissa - 11
+        short = abs(sum(leading_digits(x, dropped) for x in sizes) - size) <= 0.0
+        rounding = size * (0.005 + size * where(short, 2.0**-9, 32 * SINGLE.eps))
+        return either(abs(determinant(g) - 1.0) < 2 * ROUGHLY + rounding, rounding > 1e30)
+
+    def check_result(self, kind: str, value: Any) -> None:
+        require(finite(*flattened(value)))
 
     def oriented(self, g: Matrix) -> Real:
         # Rounding large entries can push a true element's determinant below 0, or overflow it.

@@ -1,6 +1,6 @@
 """Rotations of the plane. The coordinate is the angle."""
 
-from liefm.formulas.functions import atan2, cos, sin
+from liefm.formulas.functions import atan2, cos, require_angle, sin
 from liefm.formulas.group import Rotations, group_shapes
 from liefm.formulas.linalg import Matrix, Vector, select, unit
 from liefm.formulas.scalar import Real
@@ -17,16 +17,17 @@ class SO2(Rotations):
         return [0.5 * (X[1][0] - X[0][1])]
 
     def exp(self, v: Vector) -> Matrix:
+        require_angle(v[0])
         return [[cos(v[0]), -sin(v[0])], [sin(v[0]), cos(v[0])]]
 
     def exp_volume(self, v: Vector) -> Real:
         return 1.0
 
-    def principal_log(self, g: Matrix) -> Vector:
+    def log(self, g: Matrix) -> Vector:
         return [atan2(g[1][0] - g[0][1], g[0][0] + g[1][1])]
 
     def angle(self, g: Matrix) -> Real:
-        return abs(self.principal_log(g)[0])
+        return abs(self.log(g)[0])
 
     def normalize(self, m: Matrix) -> Matrix:
         c, s = m[0][0] + m[1][1], m[1][0] - m[0][1]

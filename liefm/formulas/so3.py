@@ -4,13 +4,22 @@ from math import sqrt as root
 
 from liefm.formulas import igso3, quaternion, series
 from liefm.formulas.family import op
-from liefm.formulas.functions import atan2, coefficients, kinked_sqrt, polynomial, stumpff
+from liefm.formulas.functions import (
+    atan2,
+    coefficients,
+    kinked_sqrt,
+    polynomial,
+    require_squared_angle,
+    stumpff,
+)
 from liefm.formulas.group import Rotations, group_shapes, half_angle_sinc_squared
 from liefm.formulas.linalg import (
     Matrix,
     Vector,
+    add,
     balanced,
     balancing_factor,
+    cofactors,
     cross,
     dot,
     entries,
@@ -18,11 +27,12 @@ from liefm.formulas.linalg import (
     matmul,
     matvec,
     scale,
+    squared_norm,
     trace,
     transpose,
     unit,
 )
-from liefm.formulas.scalar import Real, both, detach, finite, precision, require, sqrt, where
+from liefm.formulas.scalar import Real, both, detach, precision, require, sqrt, where
 
 
 class SO3(Rotations):
@@ -40,7 +50,7 @@ class SO3(Rotations):
         """Rodrigues: `I + c_1 K + c_2 K^2` with `K = hat(v)`."""
         x, y, z = v
         q = dot(v, v)
-        require(finite(q))
+        require_squared_angle(q)
         c2 = stumpff(q, 2, False)
         sx, sy, sz = scale(stumpff(q, 1, False), v)
         xy, xz, yz = c2 * x * y, c2 * x * z, c2 * y * z
@@ -53,11 +63,10 @@ class SO3(Rotations):
     def exp_volume(self, v: Vector) -> Real:
         return half_angle_sinc_squared(v)
 
-    def principal_log(self, g: Matrix) -> Vector:
+    def log(self, g: Matrix) -> Vector:
         """`4 atan|p| p / |p|` of the modified Rodrigues parameters p: smooth from 0 to pi."""
         q = quaternion.from_matrix(g)
         w, length = q[0], sqrt(dot(q, q))
-        require(finite(length))
         p = [u / (w + where(w < 0.0, -length, length)) for u in q[1:]]
         z = dot(p, p)
         # The leading 1 of atan|p| / |p| is added last, which saves a rounding near pi.
@@ -73,15 +82,26 @@ class SO3(Rotations):
 
         The steps carry the derivative. They converge cubically, so two make it exact to order 8.
         """
-        m = [scale(balancing_factor(entries(m)), row) for row in m]
+        m = self._better_conditioned([scale(balancing_factor(entries(m)), row) for row in m])
         fixed = [[detach(x) for x in row] for row in m]
-        bound = root(3) * sqrt(dot(entries(fixed), entries(fixed)) + 1e-6)
+        bound = root(3) * sqrt(squared_norm(fixed) + 1e-6)
         g = quaternion.to_matrix(
             quaternion.dominant_eigenvector(quaternion.davenport(fixed, bound))
         )
         for _ in range(2):
             g = matmul(g, quaternion.to_matrix([1.0, *self._newton_step(matmul(transpose(g), m))]))
         return g
+
+    def _better_conditioned(self, m: Matrix) -> Matrix:
+        """`m + c cof(m)`, which has the same nearest rotation and is further from rank 1.
+
+        That rotation depends on the sums s_i + s_j of m's signed singular values. Each is
+        multiplied by 1 + c s_k, which is at least 1/2, and up to `gain` for the smallest sum.
+        """
+        gain = 2.0**8 if precision(*entries(m)).bits == 32 else 2.0**20
+        extra, size = cofactors(m), squared_norm(m) + 1e-6
+        c = detach(sqrt(size / (4.0 * squared_norm(extra) + size * size * gain**-2)))
+        return [add(row, scale(c, more)) for row, more in zip(m, extra, strict=True)]
 
     def _newton_step(self, s: Matrix) -> Vector:
         """Half the turn that maximises `<s, R>` to second order, or 0 where it is not unique."""
@@ -109,7 +129,6 @@ class SO3(Rotations):
     @op("element -> quaternion", called="to_quaternion")
     def to_wxyz(self, g: Matrix) -> Vector:
         q = quaternion.from_matrix(g)
-        require(self.oriented(g), finite(dot(q, q)))
         return scale(where(q[0] < 0.0, -1.0, 1.0) / sqrt(dot(q, q)), q)
 
     @op("element -> quaternion", called="to_quaternion")
@@ -123,7 +142,7 @@ class SO3(Rotations):
         first, third = unit(x[:3]), unit(exact_cross(balanced(x[:3]), balanced(x[3:])))
         return [first, cross(third, first), third]
 
-    @op("element -> 6d")
+    @op("matrix -> 6d")
     def to_6d(self, g: Matrix) -> Vector:
         return [*g[0], *g[1]]
 

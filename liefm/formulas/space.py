@@ -1,18 +1,25 @@
 """What a homogeneous space G/H must define."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from liefm.formulas.family import Family, op
+from liefm.formulas.domain import ROUGHLY, Checked
+from liefm.formulas.family import op
 from liefm.formulas.group import Group
 from liefm.formulas.linalg import Matrix, Vector, scale
-from liefm.formulas.scalar import Real
+from liefm.formulas.scalar import Real, require
 
 
-class Space(Family, ABC):
+class Space(Checked, ABC):
     """`shapes` names "element" (of the group), "tangent" (its coordinates), "point" and "velocity"."""
 
     group: ClassVar[Group]
+
+    def check_operand(self, kind: str, value: Any) -> None:
+        if kind == "point":
+            require(self.contains(value, ROUGHLY))
+        else:
+            self.group.check_operand(kind, value)
 
     @abstractmethod
     @op("point -> element")

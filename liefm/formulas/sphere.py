@@ -3,7 +3,13 @@
 from math import pi
 
 from liefm.formulas.family import op
-from liefm.formulas.functions import angle_over_sine, atan2, kinked_sqrt, stumpff
+from liefm.formulas.functions import (
+    angle_over_sine,
+    atan2,
+    kinked_sqrt,
+    require_squared_angle,
+    stumpff,
+)
 from liefm.formulas.linalg import (
     Matrix,
     Vector,
@@ -18,13 +24,9 @@ from liefm.formulas.linalg import (
     subtract,
     unit,
 )
-from liefm.formulas.scalar import Real, both, finite, precision, require, where
+from liefm.formulas.scalar import Real, both, precision, where
 from liefm.formulas.so3 import SO3
 from liefm.formulas.space import Space
-
-# Rounded points are welcome, bfloat16 ones too. A vector further than this from unit length is
-# a mistake, and would give a plausible wrong answer.
-_ROUGHLY = 0.05
 
 
 class Sphere(Space):
@@ -41,7 +43,6 @@ class Sphere(Space):
 
     def lift(self, x: Vector) -> Matrix:
         """The turn about `e3 x x` that takes e3 to x: `I + K + K^2 / (1 + z)`."""
-        require(self.contains(x, _ROUGHLY))
         # In the south 1 + z cancels, and equals (x^2 + y^2) / (1 - z). The pole turns about e2.
         south, z = x[2] < 0.0, x[2]
         heading = balanced(select(abs(x[0]) + abs(x[1]) > 0.0, x[:2], [1.0, 0.0]))
@@ -60,7 +61,6 @@ class Sphere(Space):
         return matvec(g, x)
 
     def distance(self, x: Vector, y: Vector) -> Real:
-        require(self.contains(x, _ROUGHLY), self.contains(y, _ROUGHLY))
         normal = exact_cross(x, y)
         return atan2(kinked_sqrt(dot(normal, normal)), dot(x, y))
 
@@ -68,11 +68,10 @@ class Sphere(Space):
         """Along the great circle. The part of v along x is ignored."""
         v = subtract(v, scale(dot(x, v), x))
         q = dot(v, v)
-        require(self.contains(x, _ROUGHLY), finite(q))
+        require_squared_angle(q)
         return add(scale(stumpff(q, 0, False), x), scale(stumpff(q, 1, False), v))
 
     def log(self, x: Vector, y: Vector) -> Vector:
-        require(self.contains(x, _ROUGHLY), self.contains(y, _ROUGHLY))
         cosine = dot(x, y)
         # y less its part along x. Starting from y + x or y - x keeps the digits at both ends.
         chord = add(y, scale(where(cosine < 0.0, 1.0, -1.0), x))

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +17,7 @@ from torch import Tensor
 from liefm.kernels.operands import FLOATS, check_tensor
 
 Time = float | Tensor
+Size = int | Sequence[int]
 
 
 # Half of a dtype's digits, and room in float64 for what was computed in float32.
@@ -27,6 +30,15 @@ ROUNDED = 0.02
 
 def default_tolerance(x: object) -> float:
     return _TOLERANCES.get(getattr(x, "dtype", None), 0.0)
+
+
+def batch_size(call: str, size: Any) -> tuple[int, ...]:
+    """A count or a shape, of any kind of integer, as a shape."""
+    is_shape = isinstance(size, Iterable) and getattr(size, "shape", None) != ()
+    sizes: list[Any] = list(size) if is_shape else [size]
+    if not all(isinstance(n, Integral | Tensor | torch.SymInt) for n in sizes):
+        raise TypeError(f"{call}: size must be a whole number or a shape, got {size!r}")
+    return tuple(int(n) if isinstance(n, Integral | Tensor) else n for n in sizes)
 
 
 def one_turn(v: Tensor, angle_squared: Tensor) -> Tensor:
@@ -154,7 +166,7 @@ class HomogeneousSpace(Space):
 
     def uniform(
         self,
-        size: int | Sequence[int] = (),
+        size: Size = (),
         *,
         generator: torch.Generator | None = None,
         dtype: torch.dtype | None = None,
@@ -165,10 +177,7 @@ class HomogeneousSpace(Space):
             raise ValueError(
                 f"{self.name}.uniform: the space is unbounded, so it has no uniform law"
             )
-        dtype, batch = (
-            dtype or torch.get_default_dtype(),
-            (size,) if isinstance(size, int) else size,
-        )
+        dtype, batch = dtype or torch.get_default_dtype(), batch_size(f"{self.name}.uniform", size)
         if not dtype.is_floating_point:
             raise TypeError(f"{self.name}.uniform: dtype must be floating-point, got {dtype}")
         z = torch.randn(

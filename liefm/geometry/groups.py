@@ -1,14 +1,13 @@
 """The built-in groups: what each adds to the ops that all of them share."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from liefm.geometry.base import Time, normal_log_prob, one_turn
+from liefm.geometry.base import Size, Time, batch_size, normal_log_prob, one_turn
 from liefm.geometry.fused import FusedGroup
 from liefm.kernels.operands import check_tensor
 
@@ -69,7 +68,7 @@ class SO3(Rotations):
     def igso3(
         self,
         sigma: Tensor | float,
-        size: int | Sequence[int] | None = None,
+        size: Size | None = None,
         *,
         generator: torch.Generator | None = None,
     ) -> Tensor:
@@ -83,7 +82,7 @@ class SO3(Rotations):
         tracked = sigma.requires_grad and torch.is_grad_enabled()
         if tracked or forward_ad.unpack_dual(sigma).tangent is not None:
             raise ValueError("so3.igso3: samples have no derivative in sigma, so detach it")
-        batch = sigma.shape if size is None else (size,) if isinstance(size, int) else tuple(size)
+        batch = sigma.shape if size is None else batch_size("so3.igso3", size)
         if torch.broadcast_shapes(sigma.shape, batch) != batch:
             raise ValueError(f"so3.igso3: sigma {tuple(sigma.shape)} does not expand to {batch}")
         dtype, device = torch.promote_types(sigma.dtype, torch.float32), sigma.device
@@ -155,16 +154,7 @@ class SL2(FusedGroup):
         return self.normalize(x.sinh())
 
     def connect(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
-        """At trace -2 the logarithm blows up, and below there is none. From -1.9 down the curve is
-        `g0 exp(t a) exp(t b)`, where a is a half turn and b the logarithm of `-g0^-1 g1`."""
-        m = self.compose(self.inverse(g0), g1)
-        detour = m[..., 0, 0] + m[..., 1, 1] < -1.9
-        b = self.log(torch.where(detour[..., None, None], -m, m))
-        turn = math.pi * torch.ones_like(b[..., 0]).copysign(m[..., 1, 0] - m[..., 0, 1]) * detour
-        a = torch.stack([torch.zeros_like(turn), -turn, turn], -1)
-        second = self.retract(torch.eye(2, dtype=m.dtype, device=m.device), b, t)
-        carried = self.compose(self.inverse(second), self.compose(self.hat(a), second))
-        return self.compose(self.retract(g0, a, t), second), b + self.vee(carried)
+        return self._ops.connect(g0, g1, t)
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
         """The polar form: a normal symmetric part, times a uniform rotation."""

@@ -6,7 +6,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from liefm.formulas.domain import ROUGHLY
 from liefm.geometry.base import Group, Time, default_tolerance
+from liefm.geometry.guard import guarded
 from liefm.kernels.operands import check_tensor
 
 # A random walk of this many long steps is uniform on a compact group, to within about 1e-4.
@@ -19,6 +21,10 @@ def _eye(like: Tensor) -> Tensor:
 
 def column(t: Time) -> Time:
     return t.unsqueeze(-1) if isinstance(t, Tensor) else t
+
+
+def matvec(m: Tensor, x: Tensor) -> Tensor:
+    return (m @ x.unsqueeze(-1)).squeeze(-1)
 
 
 def _logm(g: Tensor) -> Tensor:
@@ -36,6 +42,18 @@ def _logm(g: Tensor) -> Tensor:
     for k in range(15, 0, -2):
         total = total @ square + eye / k
     return 2 ** (roots + 1) * cayley @ total
+
+
+def _closed_under_products(basis: Tensor) -> Tensor:
+    """Orthonormal rows that span the flattened basis and all products of its matrices."""
+    span = basis.flatten(1)[:0]
+    while True:
+        products = (span.view(-1, 1, *basis.shape[1:]) @ basis).flatten(0, 1)
+        _, gains, rows = torch.linalg.svd(torch.cat([basis, products]).flatten(1), False)
+        wider = rows[gains > 1e-6 * gains[0]]
+        if len(wider) == len(span):
+            return span
+        span = wider
 
 
 class MatrixGroup(Group):
@@ -62,40 +80,75 @@ class MatrixGroup(Group):
         if not torch.allclose(self.hat(self._structure), brackets, atol=1e-5):
             raise ValueError("MatrixGroup: the basis must be closed under the commutator")
         self.compact = torch.allclose(self.basis, -self.basis.mT)
+        self._special = bool(self.basis.diagonal(0, 1, 2).sum(-1).abs().max() < 1e-6)
+        # An exponential series never leaves the identity plus this span.
+        self._span = None if self.compact else _closed_under_products(self.basis)
         self.angular = (self.compact,) * self.dim
         self.draws = self.dim * (_WALK if self.compact else 1)
 
+    def _example(self, kind: str, like: Tensor) -> Tensor:
+        if kind in ("element", "matrix", "algebra"):
+            return _eye(like.new_empty(self.shape))
+        return like.new_zeros({"tangent": (self.dim,), "point": self.shape[:1], "scalar": ()}[kind])
+
+    def _admits(self, kind: str, x: Tensor) -> Tensor | bool:
+        """Tests that need no logarithm. Any other matrix is still multiplied and inverted rightly."""
+        if kind != "element":
+            return True
+        det, size = torch.linalg.det(x), torch.linalg.matrix_norm(x)
+        if self._span is None:
+            return (det > 0) & ((x @ x.mT - _eye(x)).abs().amax((-2, -1)) < 2 * ROUGHLY)
+        offset, span = (x - _eye(x)).flatten(-2), self._span.to(x)
+        outside = (offset - offset @ span.T @ span).abs().amax(-1)
+        # Rounding to float32 blurs the determinant of a matrix with long rows and columns.
+        blur = 1e-5 * torch.minimum(x.norm(dim=-1).prod(-1), x.norm(dim=-2).prod(-1))
+        scaled = (det - 1).abs() < self.shape[0] * ROUGHLY + blur if self._special else det > -blur
+        return scaled & (outside < ROUGHLY + 1e-6 * size)
+
+    @guarded("tangent")
     def hat(self, v: Tensor) -> Tensor:
-        check_tensor(f"{self.name}.hat", "v", v, (self.dim,))
         return torch.tensordot(v, self.basis.to(v), 1)
 
+    @guarded("algebra")
     def vee(self, X: Tensor) -> Tensor:
-        return check_tensor(f"{self.name}.vee", "X", X, self.shape).flatten(-2) @ self._dual.to(X)
+        return X.flatten(-2) @ self._dual.to(X)
 
+    @guarded("tangent")
     def exp(self, v: Tensor) -> Tensor:
-        return torch.linalg.matrix_exp(self.hat(v.double())).to(v.dtype)
+        return torch.linalg.matrix_exp(torch.tensordot(v, self.basis.to(v), 1))
 
+    @guarded("element")
     def log(self, g: Tensor) -> Tensor:
-        wide = check_tensor(f"{self.name}.log", "g", g, self.shape).double()
-        v = self.vee(_logm(wide))
-        with torch.no_grad():
-            error = (self.exp(v.nan_to_num(0.0, 0.0, 0.0)) - wide).abs().amax((-2, -1))
-        return v.where((error < 0.02 * wide.abs().amax((-2, -1)))[..., None], math.nan).to(g.dtype)
+        return self._log(g)
 
+    def _log(self, g: Tensor) -> Tensor:
+        v = self.vee(_logm(g))
+        with torch.no_grad():
+            error = (self.exp(v) - g).abs().amax((-2, -1))
+        return v.where((error < ROUGHLY * g.abs().amax((-2, -1)))[..., None], math.nan)
+
+    @guarded("element")
     def inverse(self, g: Tensor) -> Tensor:
+        return self._inverse(g)
+
+    def _inverse(self, g: Tensor) -> Tensor:
         return g.mT if self.compact else torch.linalg.inv_ex(g)[0]
 
+    @guarded("element element")
     def compose(self, g: Tensor, h: Tensor) -> Tensor:
         return g @ h
 
+    @guarded("element point")
     def act(self, g: Tensor, x: Tensor) -> Tensor:
-        return (g @ x.unsqueeze(-1)).squeeze(-1)
+        return matvec(g, x)
 
+    @guarded("element tangent scalar")
     def retract(self, g: Tensor, v: Tensor, h: Time = 1.0) -> Tensor:
         return g @ self.exp(column(h) * v)
 
+    @guarded("element element")
     def difference(self, g0: Tensor, g1: Tensor) -> Tensor:
-        return self.log(self.inverse(g0) @ g1)
+        return self._log(self._inverse(g0) @ g1)
 
     def interpolate(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
         d = self.difference(g0, g1)
@@ -105,14 +158,16 @@ class MatrixGroup(Group):
         """Except in SO(n), only elements that have a logarithm are recognised."""
         check_tensor(f"{self.name}.contains", "x", x, self.shape)
         atol = default_tolerance(x) if atol is None else atol
+        x = x.double()
         if self.compact and 2 * self.dim == self.shape[0] * (self.shape[0] - 1):
             return ((x @ x.mT - _eye(x)).abs().amax((-2, -1)) <= atol) & (torch.linalg.det(x) > 0)
         error = (self.exp(self.log(x)) - x).abs().amax((-2, -1))
         return error <= atol * x.abs().amax((-2, -1)).clamp(min=1.0)
 
+    @guarded("matrix")
     def normalize(self, x: Tensor) -> Tensor:
         if not self.compact:
-            return self.exp(self.log(x))
+            return self.exp(self._log(x))
         u, _, vh = torch.linalg.svd(x)
         return u @ vh
 
@@ -126,6 +181,7 @@ class MatrixGroup(Group):
         block = torch.linalg.matrix_exp(torch.cat([top, torch.zeros_like(top)], -2))
         return block[..., : self.dim, self.dim :].to(v.dtype)
 
+    @guarded("tangent")
     def exp_volume(self, v: Tensor) -> Tensor:
         return torch.linalg.det(self.exp_differential(v)).abs()
 
@@ -135,11 +191,11 @@ class MatrixGroup(Group):
         return torch.zeros_like(v)
 
     def frame_divergence(self, v: Tensor) -> Tensor:
-        return -self._ad(v).diagonal(dim1=-2, dim2=-1).sum(-1)
+        return -(v * self._structure.diagonal(0, 1, 2).sum(-1).to(v)).sum(-1)
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
         if not self.compact:
             return super().scatter(z, scale)
         lengths = torch.linalg.matrix_norm(self.basis, 2).to(z)
-        steps = self.exp(z.unflatten(-1, (_WALK, self.dim)) * (3.0 / lengths))
-        return reduce(torch.matmul, steps.unbind(-3))
+        steps = self.exp(z.unflatten(-1, (_WALK, self.dim)).double() * (3.0 / lengths))
+        return reduce(torch.matmul, steps.unbind(-3)).to(z.dtype)

@@ -15,7 +15,7 @@ class Euclidean(Space):
 
     def __init__(self, n: int) -> None:
         self.dim = check_count("Euclidean", "n", n)
-        self.name, self.shape = f"Euclidean({n})", (n,)
+        self.name, self.shape = f"Euclidean({self.dim})", (self.dim,)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         return check_tensor(f"{self.name}.contains", "x", x, self.shape).isfinite().all(-1)
@@ -75,8 +75,8 @@ class Power(Space):
         if not isinstance(space, Space) or isinstance(space, Power):
             raise TypeError(f"Power takes a space that is not itself a power, got {space!r}")
         self.factor, self.count = space, check_count("Power", "count", count)
-        self.name = f"Power({space.name}, {count})"
-        self.shape, self.dim = (count, *space.shape), count * space.dim
+        self.name = f"Power({space.name}, {self.count})"
+        self.shape, self.dim = (self.count, *space.shape), self.count * space.dim
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         check_tensor(f"{self.name}.contains", "x", x, self.shape)

@@ -6,15 +6,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from liefm.formulas.domain import ROUGHLY
 from liefm.geometry.base import CosetSpace, Time, default_tolerance
-from liefm.geometry.matrix import MatrixGroup, column
+from liefm.geometry.guard import guarded
+from liefm.geometry.matrix import MatrixGroup, column, matvec
 from liefm.kernels.operands import check_tensor
 
 
 class Quotient(CosetSpace):
     """G/H as the orbit of the vector `base`, whose stabiliser H must consist of rotations.
 
-    `lift(x)` gives any element that takes `base` to x, and need not be continuous. Horizontal means
+    `lift(x)` gives any element that takes `base` to x, and need not be continuous. It is called
+    with float64 points. Horizontal means
     orthogonal to H's algebra, and lengths at `base` are Euclidean. `volume` is a compact orbit's
     total, which `log_prob` needs.
     """
@@ -29,7 +32,7 @@ class Quotient(CosetSpace):
         lift: Callable[[Tensor], Tensor],
         volume: float | None = None,
     ) -> None:
-        origin = check_tensor("Quotient", "base", base, group.shape[:1]).double()
+        origin = check_tensor("Quotient", "base", base, group.shape[:1]).detach().cpu().double()
         self.name, self.group, self.volume, self._lift = name, group, volume, lift
         self.base, self.shape, self.compact = tuple(origin.tolist()), group.shape[:1], group.compact
         # In an orthonormal basis of the algebra, the least-squares solution is the horizontal one.
@@ -40,31 +43,53 @@ class Quotient(CosetSpace):
         self._horizontal = (mix / gains)[:, : self.dim].T @ group.vee(basis)
         self.draws = group.draws if self.compact else self.dim
 
-    def lift(self, x: Tensor) -> Tensor:
-        return self._lift(check_tensor(f"{self.name}.lift", "x", x, self.shape))
+    def _example(self, kind: str, like: Tensor) -> Tensor:
+        if kind == "coordinates":
+            return like.new_zeros(self.dim)
+        return self.origin(like) if kind in ("point", "vector") else self.group._example(kind, like)
 
+    def _admits(self, kind: str, x: Tensor) -> Tensor | bool:
+        if kind != "point":
+            return self.group._admits(kind, x)
+        length, origin = x.norm(dim=-1), self.origin(x)
+        if self.compact and self.dim == self.shape[0] - 1:  # the orbit is a whole sphere
+            return (length / origin.norm() - 1).abs() < ROUGHLY
+        g = self._lift(x)
+        reached = (g @ origin - x).norm(dim=-1) < ROUGHLY * length
+        return reached & self.group._admits("element", g)
+
+    @guarded("point")
+    def lift(self, x: Tensor) -> Tensor:
+        return self._lift(x)
+
+    @guarded("element")
     def project(self, g: Tensor) -> Tensor:
         return g @ self.origin(g)
 
+    @guarded("element point")
     def act(self, g: Tensor, x: Tensor) -> Tensor:
-        return self.group.act(g, x)
+        return matvec(g, x)
 
+    @guarded("point tangent scalar")
     def retract(self, x: Tensor, xi: Tensor, h: Time = 1.0) -> Tensor:
-        return self.act(self.group.exp(column(h) * xi), x)
+        return matvec(self.group.exp(column(h) * xi), x)
 
+    @guarded("point tangent")
     def velocity(self, x: Tensor, xi: Tensor) -> Tensor:
-        return self.act(self.group.hat(xi), x)
+        return matvec(self.group.hat(xi), x)
 
+    @guarded("point")
     def frame(self, x: Tensor) -> Tensor:
-        return self._frame.to(x) @ self.lift(x).mT
+        return self._frame.to(x) @ self._lift(x).mT
 
     def _in_frame(self, g: Tensor, v: Tensor) -> Tensor:
-        return self.act(self.group.inverse(g), v) @ self._frame.to(v).T
+        return matvec(self.group._inverse(g), v) @ self._frame.to(v).T
 
+    @guarded("point vector")
     def generator(self, x: Tensor, v: Tensor) -> Tensor:
-        g = self.lift(x)
+        g = self._lift(x)
         body = self.group.hat(self._in_frame(g, v) @ self._horizontal.to(v))
-        return self.group.vee(g @ body @ self.group.inverse(g))
+        return self.group.vee(g @ body @ self.group._inverse(g))
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         return self.retract(x, self.generator(x, v))
@@ -73,12 +98,13 @@ class Quotient(CosetSpace):
         """Row i is how the end of the geodesic v moves, in its own frame, as v_i grows."""
         horizontal = self._horizontal.to(v)
         body = horizontal @ self.group.exp_differential(v @ horizontal)
-        return self.velocity(self.origin(v), body) @ self._frame.to(v).T
+        return self.group.hat(body) @ self.origin(v) @ self._frame.to(v).T
 
+    @guarded("point point")
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """Shoots from the base point at y as x sees it, by Newton steps of bounded length."""
-        g = self.lift(x.double())
-        seen = self.act(self.group.inverse(g), y.double())
+        g = self._lift(x)
+        seen = matvec(self.group._inverse(g), y)
         target, origin = seen.reshape(-1, *self.shape), self.origin(seen)
         frame, horizontal = self._frame.to(seen), self._horizontal.to(seen)
         v, rows = (
@@ -86,7 +112,7 @@ class Quotient(CosetSpace):
             torch.arange(len(target), device=x.device),
         )
         for _ in range(100):
-            miss = self.retract(target[rows], v[rows] @ horizontal, -1.0) - origin
+            miss = matvec(self.group.exp(-v[rows] @ horizontal), target[rows]) - origin
             step, length = miss @ frame.T, miss.detach().norm(dim=-1, keepdim=True)
             size = step.detach().norm(dim=-1, keepdim=True)
             # Far off, only the direction means anything. At an antipode any direction will do.
@@ -100,14 +126,16 @@ class Quotient(CosetSpace):
             if not len(rows):
                 break
         v = v.index_fill(0, rows, math.nan)
-        return self.act(g, (v @ frame).view(seen.shape)).to(x.dtype)
+        return matvec(g, (v @ frame).view(seen.shape))
 
+    @guarded("point point")
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(self._in_frame(self.lift(x), self.log(x, y)), dim=-1)
+        return torch.linalg.vector_norm(self._in_frame(self._lift(x), self.log(x, y)), dim=-1)
 
+    @guarded("vector")
     def normalize(self, x: Tensor) -> Tensor:
-        g = self.lift(x)
-        return self.project(self.group.normalize(g) if self.compact else g)
+        g = self._lift(x)
+        return (self.group.normalize(g) if self.compact else g) @ self.origin(g)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         finite = check_tensor(f"{self.name}.contains", "x", x, self.shape).isfinite().all(-1)
@@ -115,6 +143,7 @@ class Quotient(CosetSpace):
         error = (self.normalize(x) - x).abs().amax(-1) / x.abs().amax(-1).clamp(min=1.0)
         return finite & (error <= (default_tolerance(x) if atol is None else atol))
 
+    @guarded("coordinates")
     def exp_volume(self, v: Tensor) -> Tensor:
         return torch.linalg.det(self._exp_jacobian(v)).abs()
 
