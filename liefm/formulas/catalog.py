@@ -11,6 +11,9 @@ from liefm.formulas.sphere import Sphere
 
 FAMILIES: tuple[Family, ...] = (SO3(), SL2(), SO2(), SE2(), SE3(), Sphere(), HalfPlane())
 
+# The spaces that files and commands know by name.
+NAMED = tuple(family.name for family in FAMILIES)
+
 FORMULAS: dict[str, Formula] = {
     formula.name: formula for family in FAMILIES for formula in family.formulas().values()
 }
