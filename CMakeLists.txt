@@ -21,22 +21,27 @@ execute_process(
   COMMAND_ERROR_IS_FATAL ANY)
 
 # Never -ffast-math: the formulas rely on NaN and on the order of their roundings.
-set(options -fno-math-errno -ffp-contract=fast -Wall -Wextra $<$<BOOL:${LIEFM_WERROR}>:-Werror>)
+set(arithmetic -fno-math-errno -ffp-contract=fast)
+set(options ${arithmetic} -Wall -Wextra $<$<BOOL:${LIEFM_WERROR}>:-Werror>)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS csrc/module.cpp csrc/loop.cpp)
 target_compile_options(_native PRIVATE ${options})
 install(TARGETS _native LIBRARY DESTINATION liefm/kernels)
+# Bodies that are compiled at run time, such as those of fused functions, include these.
+install(FILES csrc/kernel.h csrc/simd.h csrc/transpose.h csrc/pieces.h csrc/ports.h
+        DESTINATION liefm/kernels/include)
 
 function(add_instruction_set name)
   add_library(${name} OBJECT ${bodies})
   target_include_directories(${name} PRIVATE csrc)
-  target_compile_definitions(${name} PRIVATE LIEFM_ISA=${name})
+  string(JOIN " " flags ${arithmetic} ${ARGN})
+  target_compile_definitions(${name} PRIVATE LIEFM_ISA=${name} LIEFM_FLAGS="${flags}")
   target_compile_options(${name} PRIVATE ${options} ${ARGN})
   target_link_libraries(_native PRIVATE ${name})
 endfunction()
 
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mf16c)
 endif()

@@ -1,75 +1,89 @@
 // One call of a kernel: broadcasts its operands, allocates its outputs and lays them all out.
 #pragma once
-#include <vector>
-
 #include "tensors.h"
 
 namespace liefm {
 
-using Shape = std::vector<int64_t>;
-
 struct Signature {
   std::vector<Shape> inputs, outputs;
-  bool backward;  // the outputs are gradients, shaped as the first inputs
+  std::vector<bool> wanted;     // for each output
+  std::vector<int> principals;  // the inputs whose dtype the results take
+  bool backward;                // the outputs are gradients, shaped as the first inputs
   bool gives_mask;
 };
 
 class Call {
  public:
   Layout layout;
-  nb::object outputs[max_operands];
   bool is_double = false, on_cpu = true;
+  bool is_mixed = false;  // half precision meets float32, or the other half type
 
-  Call(const Torch& torch, const Signature& signature) : torch(torch), signature(signature) {}
+  explicit Call(const Signature& signature)
+      : layout(int(signature.inputs.size()), int(signature.outputs.size())), signature(signature) {}
 
-  // False unless the operands are float32 or float64 tensors that fit the signature and each
-  // other. A Python float may stand for a scalar. Python explains or converts everything else.
-  bool read(PyObject* const* operands, bool allow_subclasses) {
-    layout.operands = layout.inputs = int(signature.inputs.size());
+  // False unless the operands are tensors that fit the signature and each other: all float64, or
+  // all narrower floats. A Python float may stand for a scalar. Python explains or converts the rest.
+  bool read(PyObject* const* given, bool allow_subclasses) {
+    const auto is_number = [&](int i) { return signature.inputs[i].empty() && PyFloat_Check(given[i]); };
     for (int i = 0; i < layout.inputs; ++i) {
-      PyObject* operand = operands[i];
-      if (i > 0 && signature.inputs[i].empty() && PyFloat_Check(operand)) {
-        read_number(i, PyFloat_AS_DOUBLE(operand));
-      } else if (!is_tensor(operand, allow_subclasses) || !torch.describe(operand, tensors[i]) ||
-                 !matches_first(tensors[i]) || !broadcast(tensors[i], signature.inputs[i])) {
+      Tensor& tensor = operands[i].tensor;
+      if (is_number(i)) continue;
+      if (!is_tensor(given[i], allow_subclasses) || !torch.describe(given[i], tensor) || !admit(given[i], i) ||
+          !broadcast(tensor, signature.inputs[i])) {
         return false;
       }
     }
-    for (int i = 0; i < layout.inputs; ++i) place(i, tensors[i], signature.inputs[i]);
+    std::optional<Number> common;
+    for (const int i : signature.principals) {
+      if (is_number(i)) continue;
+      is_mixed |= common && common != layout.views[i].number;
+      common = layout.views[i].number;
+    }
+    if (!common) return false;
+    result = signature.gives_mask ? Number::mask : is_mixed ? Number::float32 : *common;
+    for (int i = 0; i < layout.inputs; ++i) {
+      if (is_number(i)) read_number(i, PyFloat_AS_DOUBLE(given[i]));
+      place(i, signature.inputs[i]);
+    }
     return true;
   }
 
-  // Bit j of `wanted` asks for output j.
-  void allocate(nb::handle like, unsigned wanted) {
-    const Dtype dtype = signature.gives_mask ? torch.boolean : is_double ? torch.float64 : torch.float32;
-    for (size_t j = 0; j < signature.outputs.size(); ++j) {
-      const Shape& element = signature.outputs[j];
-      int64_t shape[max_rank + 2];
-      int64_t* end = signature.backward
-                         ? std::copy_n(tensors[j].shape, tensors[j].ndim, shape)
-                         : std::copy(element.begin(), element.end(),
-                                     std::reverse_copy(layout.sizes, layout.sizes + layout.rank, shape));
-      Tensor tensor;
-      outputs[j] = nb::none();
-      if (wanted >> j & 1) {
-        outputs[j] = torch.empty(like, on_cpu, shape, int(end - shape), dtype, tensor);
-        int64_t elements = 1;
-        for (size_t d = 0; d < tensor.ndim - element.size(); ++d) elements *= shape[d];
-        if (elements != layout.count) Torch::method(torch.zero, outputs[j]);  // to sum into
-      }
-      place(layout.operands++, tensor, element);
+  // The outputs as a tuple, with None for those that are not wanted.
+  nb::object allocate() {
+    nb::object outputs = Torch::checked(PyTuple_New(signature.outputs.size()));
+    for (int j = 0, i = layout.inputs; i < layout.operands; ++i, ++j) {
+      PyTuple_SET_ITEM(outputs.ptr(), j, (signature.wanted[j] ? allocate(i, j) : nb::none()).release().ptr());
+      place(i, signature.outputs[j]);
     }
     layout.merge();
+    return outputs;
+  }
+
+  // Rounds the half-precision gradients that were summed in float32.
+  void round_sums(nb::handle outputs) const {
+    for (int j = 0; signature.backward && j < layout.operands - layout.inputs; ++j) {
+      const Number number = layout.views[j].number;
+      if (!signature.wanted[j] || layout.views[layout.inputs + j].number == number) continue;
+      PyObject* sums = PyTuple_GET_ITEM(outputs.ptr(), j);
+      PyTuple_SET_ITEM(outputs.ptr(), j, torch.cast(sums, number).release().ptr());
+      Py_DECREF(sums);
+    }
   }
 
  private:
-  const Torch& torch;
+  struct Operand {
+    Tensor tensor;
+    union {
+      float single;
+      double wide;
+    };
+  };
+
   const Signature& signature;
-  Tensor tensors[max_operands];
-  union {
-    float single;
-    double wide;
-  } numbers[max_operands];
+  PerOperand<Operand> operands{size_t(layout.operands)};
+  nb::handle first;  // the first tensor
+  nb::dlpack::device device;
+  Number result = Number::float32;
 
   bool is_tensor(PyObject* object, bool allow_subclasses) const {
     const nb::handle type = reinterpret_cast<PyObject*>(Py_TYPE(object));
@@ -78,27 +92,36 @@ class Call {
   }
 
   void read_number(int i, double value) {
+    Operand& operand = operands[i];
     if (is_double) {
-      numbers[i].wide = value;
+      operand.wide = value;
     } else {
-      numbers[i].single = float(value);
+      operand.single = float(value);
     }
-    tensors[i].data = &numbers[i];
+    operand.tensor.data = &operand.wide;
+    layout.views[i].number = is_double ? Number::float64 : Number::float32;
   }
 
-  bool matches_first(const Tensor& tensor) {
-    const Tensor& first = tensors[0];
-    is_double = first.dtype == nb::dtype<double>();
-    on_cpu = first.device.device_type == nb::device::cpu::value;
-    const int device = first.device.device_type;
-    return (is_double || first.dtype == nb::dtype<float>()) && tensor.dtype == first.dtype &&
-           (on_cpu || device == nb::device::cuda::value || device == nb::device::rocm::value) &&
-           tensor.device.device_type == device && tensor.device.device_id == first.device.device_id;
+  // Notes a tensor's dtype, and checks that and its device against the first tensor's.
+  bool admit(nb::handle object, int i) {
+    const Tensor& tensor = operands[i].tensor;
+    const std::optional<Number> number = number_of(tensor);
+    if (!number) return false;
+    layout.views[i].number = *number;
+    if (first) {
+      return (number == Number::float64) == is_double && tensor.device.device_type == device.device_type &&
+             tensor.device.device_id == device.device_id;
+    }
+    first = object;
+    device = tensor.device;
+    is_double = number == Number::float64;
+    on_cpu = device.device_type == nb::device::cpu::value;
+    return on_cpu || device.device_type == nb::device::cuda::value || device.device_type == nb::device::rocm::value;
   }
 
   bool broadcast(const Tensor& tensor, const Shape& element) {
     const int rank = tensor.ndim - int(element.size());
-    if (rank < 0 || rank > max_rank || !std::equal(element.begin(), element.end(), tensor.shape + rank)) {
+    if (rank < 0 || tensor.ndim > max_rank || !std::equal(element.begin(), element.end(), tensor.shape + rank)) {
       return false;
     }
     for (int d = 0; d < rank; ++d) {
@@ -111,15 +134,39 @@ class Call {
     return true;
   }
 
+  // Output j, which is operand i.
+  nb::object allocate(int i, int j) {
+    const Shape& element = signature.outputs[j];
+    if (layout.rank + element.size() > max_rank) throw nb::value_error("a result would have over 64 dimensions");
+    int64_t shape[max_rank];
+    int64_t* end = signature.backward
+                       ? std::copy_n(operands[j].tensor.shape, operands[j].tensor.ndim, shape)
+                       : std::copy(element.begin(), element.end(),
+                                   std::reverse_copy(layout.sizes, layout.sizes + layout.rank, shape));
+    int64_t elements = 1;
+    for (const int64_t* size = shape; size < end - element.size(); ++size) elements *= *size;
+    const bool summed = elements != layout.count;
+    Number& number = layout.views[i].number;
+    number = signature.backward ? layout.views[j].number : result;
+    if (summed && is_half(number)) number = Number::float32;
+    nb::object output = torch.empty(first, on_cpu, shape, int(end - shape), number, operands[i].tensor);
+    if (summed) Torch::method(torch.zero, output);
+    return output;
+  }
+
   // A tensor with no dimensions and no data stands for an unwanted gradient.
-  void place(int i, const Tensor& tensor, const Shape& element) {
+  void place(int i, const Shape& element) {
+    const Tensor& tensor = operands[i].tensor;
     View& view = layout.views[i];
-    const int trailing = int(element.size()), rank = tensor.ndim - trailing;
+    const int rank = tensor.ndim - int(element.size());
     view.data = tensor.data ? static_cast<char*>(tensor.data) + tensor.byte_offset : nullptr;
-    view.rows = trailing > 1 ? int(element[0]) : 1;
-    view.columns = trailing > 0 ? int(element.back()) : 1;
-    view.row_stride = trailing > 1 && rank >= 0 ? tensor.strides[rank] : 0;
-    view.column_stride = trailing > 0 && rank >= 0 ? tensor.strides[tensor.ndim - 1] : 0;
+    view.element = &element;
+    view.element_strides = rank >= 0 ? tensor.strides + rank : nullptr;
+    view.entries = 1;
+    view.row_major = true;
+    for (size_t d = element.size(); d-- > 0; view.entries *= int(element[d])) {
+      view.row_major &= rank < 0 || element[d] == 1 || view.element_strides[d] == view.entries;
+    }
     for (int d = 0; d < layout.rank; ++d) {
       view.strides[d] = d < rank && tensor.shape[rank - 1 - d] != 1 ? tensor.strides[rank - 1 - d] : 0;
     }

@@ -2,41 +2,66 @@
 #pragma once
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "kernel.h"
 
 namespace liefm {
 
-constexpr int max_rank = 64;     // torch's own limit
-constexpr int max_operands = 8;  // inputs, cotangents and gradients of one pass
-constexpr int max_entries = 16;
+constexpr int max_rank = 64;  // torch's own limit
+
+using Shape = std::vector<int64_t>;
+
+// An array with one item for each operand. The usual few need no allocation.
+template <class T>
+class PerOperand {
+ public:
+  explicit PerOperand(size_t count) : many(count > std::size(few) ? count : 0), items(many.empty() ? few : many.data()) {}
+  PerOperand(const PerOperand&) = delete;
+  operator T*() { return items; }
+  operator const T*() const { return items; }
+
+ private:
+  T few[9];
+  std::vector<T> many;
+  T* items;
+};
+
+inline bool is_half(Number number) { return number == Number::float16 || number == Number::bfloat16; }
+inline int bytes_of(Number number) {
+  return number == Number::mask ? 1 : is_half(number) ? 2 : number == Number::float32 ? 4 : 8;
+}
 
 // Strides count numbers, and batch dimension 0 is the innermost.
 struct View {
   void* data;  // null for a gradient that nobody wants
-  int rows, columns;
-  int64_t row_stride, column_stride;
+  Number number;
+  const Shape* element;
+  const int64_t* element_strides;
+  int entries;
+  bool row_major;
   int64_t strides[max_rank];
 
-  int entries() const { return rows * columns; }
-  bool row_major() const {
-    return (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns);
+  bool column_major() const {
+    return element->size() == 2 && element_strides[0] == 1 && element_strides[1] == element->front();
   }
-  bool column_major() const { return rows > 1 && row_stride == 1 && column_stride == rows; }
 };
 
 struct Layout {
-  int rank = 0, inputs = 0, operands = 0;
+  const int inputs, operands;
+  int rank = 0;
   int64_t count = 1;
   int64_t sizes[max_rank];
-  View views[max_operands];
+  PerOperand<View> views;
+
+  Layout(int inputs, int outputs) : inputs(inputs), operands(inputs + outputs), views(operands) {}
 
   // Drops dimensions of size 1 and merges neighbours that every operand walks evenly.
   void merge() {
     int kept = 0;
     for (int d = 0; d < rank; ++d) {
       if (sizes[d] == 1) continue;
-      const bool even = kept > 0 && std::all_of(views, views + operands, [&](const View& v) {
+      const bool even = kept > 0 && std::all_of(&views[0], &views[0] + operands, [&](const View& v) {
         return v.strides[d] == v.strides[kept - 1] * sizes[kept - 1];
       });
       if (even) {
@@ -47,7 +72,7 @@ struct Layout {
       sizes[kept++] = sizes[d];
     }
     if (kept == 0) {
-      for (int i = 0; i < operands; ++i) views[i].strides[0] = views[i].entries();
+      for (int i = 0; i < operands; ++i) views[i].strides[0] = views[i].entries;
       sizes[kept++] = 1;
     }
     rank = kept;

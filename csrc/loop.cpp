@@ -1,6 +1,7 @@
 #include "loop.h"
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -12,6 +13,7 @@ namespace {
 constexpr int64_t chunk = 64;       // threads split the batch at whole vectors and cache lines
 constexpr int64_t long_row = 64;    // shorter rows are staged several at a time
 constexpr int staged_bytes = 512;   // of each entry in a staged block, so that blocks stay in L1
+constexpr int staged_total = 32768;  // blocks of large elements shrink towards this
 constexpr int64_t summed_run = 4096;  // partial sums move to float64 at least this often
 
 // One thread's share of a summed gradient.
@@ -26,16 +28,37 @@ struct Shared {
   std::map<std::pair<int64_t, int>, Partial> partials;  // by first element and operand: a fixed order
 };
 
+// One thread's hold on one operand.
+struct Channel {
+  bool summed, even, staged;
+  void* buffer;
+  int64_t* offsets;
+  Partial partial;
+};
+
 template <class T>
 class Worker {
  public:
   Worker(Shared& shared, int64_t begin, int64_t end)
       : shared(shared), job(shared.job), layout(job.layout), begin(begin), end(end), cursor(layout, begin) {
+    int64_t entries = 0, largest = 0;
+    for (int i = 0; i < layout.operands; ++i) {
+      entries += layout.views[i].entries;
+      largest = std::max<int64_t>(largest, layout.views[i].entries);
+    }
+    while (block > turn && (block * entries * int64_t(sizeof(T)) > staged_total || block >= 2 * (end - begin))) block /= 2;
+    reserve(job.version.frame_bytes + block * (entries * sizeof(T) + largest * 2) + 8 * entries + 64 * (layout.operands + 3));
+    ports[layout.operands] = {take(job.version.frame_bytes), Access::packed};
+    halves = static_cast<uint16_t*>(take(block * largest * 2));
     for (int i = 0; i < layout.operands; ++i) {
       const View& view = layout.views[i];
-      summed[i] = layout.is_summed(i);
-      even[i] = layout.steps_evenly(view, view.strides[0]);
-      if (summed[i]) reserve_sums(i);
+      Channel& channel = channels[i];
+      channel.summed = layout.is_summed(i);
+      channel.even = layout.steps_evenly(view, view.strides[0]);
+      channel.buffer = take(view.entries * (block * sizeof(T) + 8));
+      channel.offsets = reinterpret_cast<int64_t*>(static_cast<T*>(channel.buffer) + view.entries * block);
+      if (!view.row_major) entry_offsets(view, channel.offsets);
+      if (channel.summed) reserve_sums(i);
     }
   }
 
@@ -46,40 +69,55 @@ class Worker {
       cursor.advance(count);
     }
     for (int i = layout.inputs; i < layout.operands; ++i) {
-      if (!summed[i]) continue;
+      if (!channels[i].summed) continue;
       const std::lock_guard lock(shared.mutex);
-      shared.partials[{begin, i}] = std::move(partials[i]);
+      shared.partials[{begin, i}] = std::move(channels[i].partial);
     }
   }
 
  private:
-  static constexpr int64_t block = staged_bytes / sizeof(T);
   Shared& shared;
   const Job& job;
   const Layout& layout;
-  const int64_t begin, end, lanes = job.vector_bytes / sizeof(T), turn = lanes * job.version.ways;
+  const int64_t begin, end, lanes = job.set.vector_bytes / sizeof(T), turn = lanes * job.version.ways;
+  int64_t block = staged_bytes / sizeof(T);
   Cursor cursor;
-  bool summed[max_operands], even[max_operands], staged[max_operands];
-  Port ports[max_operands];
-  Partial partials[max_operands];
-  alignas(64) T buffers[max_operands][block * max_entries];
+  PerOperand<Channel> channels{size_t(layout.operands)};
+  PerOperand<Port> ports{size_t(layout.operands + 1)};
+  uint16_t* halves;  // where half-precision numbers are gathered, to be widened
+
+  // All buffers are cut from one piece of memory, which is on the stack if it fits.
+  char on_stack[3 * staged_total / 2], *vacant = on_stack;
+  std::unique_ptr<char[]> on_heap;
+
+  void reserve(size_t bytes) {
+    if (bytes > sizeof on_stack) on_heap.reset(vacant = new char[bytes]);
+  }
+
+  void* take(size_t bytes) {
+    char* start = vacant + -reinterpret_cast<uintptr_t>(vacant) % 64;
+    vacant = start + bytes;
+    return start;
+  }
 
   // Only the slices of the outermost dimension that this worker's elements reach.
   void reserve_sums(int i) {
     const View& view = layout.views[i];
     const int outer = layout.rank - 1;
-    int64_t size = view.entries();
+    int64_t size = view.entries;
     for (int d = 0; d < outer; ++d) size += (layout.sizes[d] - 1) * view.strides[d];
     size += (Cursor(layout, end - 1).index[outer] - cursor.index[outer]) * view.strides[outer];
-    partials[i] = {cursor.index[outer] * view.strides[outer], std::vector<double>(size)};
+    channels[i].partial = {cursor.index[outer] * view.strides[outer], std::vector<double>(size)};
   }
 
   // Whether the body can reach an operand without a copy, over elements that step evenly.
   bool reachable(int i) const {
     const View& view = layout.views[i];
     if (view.strides[0] == 0) return true;
-    if (i >= layout.inputs) return !summed[i];
-    return view.strides[0] == view.entries() && (view.row_major() || view.column_major());
+    if (is_half(view.number)) return false;
+    if (i >= layout.inputs) return !channels[i].summed;
+    return view.strides[0] == view.entries &&
+           (view.row_major || (view.column_major() && view.entries <= most_transposed));
   }
 
   // Computes as many of the next elements as one call of the body can, and says how many.
@@ -88,10 +126,11 @@ class Worker {
     if (by_row) count = std::min(count, cursor.left_in_row());
     const bool whole = count >= turn;
     for (int i = 0; i < layout.operands; ++i) {
+      Channel& channel = channels[i];
       const bool overruns = !whole && (i >= layout.inputs || layout.views[i].strides[0] != 0);
-      staged[i] = layout.views[i].data && (overruns || !(by_row || even[i]) || !reachable(i));
-      if (staged[i]) count = std::min(count, block);
-      if (summed[i]) count = std::min(count, summed_run);
+      channel.staged = layout.views[i].data && (overruns || !(by_row || channel.even) || !reachable(i));
+      if (channel.staged) count = std::min(count, block);
+      if (channel.summed) count = std::min(count, summed_run);
     }
     if (whole) count &= -turn;
     for (int i = 0; i < layout.operands; ++i) ports[i] = open(i, count);
@@ -100,55 +139,67 @@ class Worker {
     return count;
   }
 
-  size_t number_bytes(int i) const { return job.gives_mask && i >= layout.inputs ? 1 : sizeof(T); }
+  void* address(const View& view) const {
+    return static_cast<char*>(view.data) + cursor.offset(view) * bytes_of(view.number);
+  }
 
-  void* address(int i) const {
-    return static_cast<char*>(layout.views[i].data) + cursor.offset(layout.views[i]) * number_bytes(i);
+  // Packs the next elements of an input into its buffer, in the body's precision.
+  void fetch(int i, int64_t count) {
+    const View& view = layout.views[i];
+    const Channel& channel = channels[i];
+    if (!is_half(view.number)) return gather(cursor, view, channel.offsets, count, static_cast<T*>(channel.buffer));
+    const bool packed = view.row_major && view.strides[0] == view.entries && (channel.even || count <= cursor.left_in_row());
+    if (!packed) gather(cursor, view, channel.offsets, count, halves);
+    job.set.widen(view.number, packed ? static_cast<uint16_t*>(address(view)) : halves,
+                  static_cast<float*>(channel.buffer), count * view.entries);
   }
 
   Port open(int i, int64_t count) {
     const View& view = layout.views[i];
-    const int entries = view.entries();
-    T* buffer = buffers[i];
+    T* buffer = static_cast<T*>(channels[i].buffer);
     if (!view.data) return {nullptr, Access::unused};
-    if (staged[i]) {
+    if (channels[i].staged) {
       if (i < layout.inputs) {
-        if (count < turn) std::fill_n(buffer, turn * entries, T(0));
-        gather(cursor, view, count, buffer);
+        if (count < turn) std::fill_n(buffer, turn * view.entries, T(0));
+        fetch(i, count);
       }
       return {buffer, Access::packed};
     }
     if (view.strides[0] == 0) {
-      if (summed[i]) {
-        std::fill_n(buffer, lanes * entries, T(0));
+      if (channels[i].summed) {
+        std::fill_n(buffer, lanes * view.entries, T(0));
       } else {
-        gather(cursor, view, 1, buffer);
+        fetch(i, 1);
       }
       return {buffer, Access::uniform};
     }
-    return {address(i), view.row_major() ? Access::packed : Access::transposed};
+    return {address(view), view.row_major ? Access::packed : Access::transposed};
   }
 
   void close(int i, int64_t count) {
     const View& view = layout.views[i];
-    const T* buffer = buffers[i];
-    if (summed[i] && staged[i]) {
-      scatter_add(cursor, view, count, buffer, partials[i].sums.data(), partials[i].origin);
-    } else if (summed[i]) {
-      double* to = &partials[i].sums[cursor.offset(view) - partials[i].origin];
-      for (int k = 0; k < view.entries(); ++k, buffer += lanes) {
+    Channel& channel = channels[i];
+    const T* buffer = static_cast<T*>(channel.buffer);
+    if (channel.summed && channel.staged) {
+      scatter_add(cursor, view, count, buffer, channel.partial.sums.data(), channel.partial.origin);
+    } else if (channel.summed) {
+      double* to = &channel.partial.sums[cursor.offset(view) - channel.partial.origin];
+      for (int k = 0; k < view.entries; ++k, buffer += lanes) {
         double total = 0;
         for (int lane = 0; lane < lanes; ++lane) total += buffer[lane];
         to[k] += total;
       }
-    } else if (staged[i]) {
-      std::memcpy(address(i), buffer, count * view.entries() * number_bytes(i));
+    } else if (channel.staged && is_half(view.number)) {
+      job.set.narrow(view.number, static_cast<float*>(channel.buffer), static_cast<uint16_t*>(address(view)),
+                     count * view.entries);
+    } else if (channel.staged) {
+      std::memcpy(address(view), buffer, count * view.entries * bytes_of(view.number));
     }
   }
 };
 
 template <class T>
-bool run_as(const Job& job, ParallelFor parallel_for) {
+bool run_as(const Job& job) {
   const Layout& layout = job.layout;
   Shared shared{job, {}, {}};
   const Task task = [](int64_t first, int64_t last, void* context) {
@@ -174,12 +225,12 @@ int64_t Job::grain() const {
   // About 2 microseconds of vector instructions, counting 5 to move and transpose each entry.
   constexpr int64_t instructions = 20000;
   int64_t cost = version.operations;
-  for (int i = 0; i < layout.operands; ++i) cost += 5 * layout.views[i].entries();
-  return instructions * (vector_bytes / (is_double ? 8 : 4)) / cost;
+  for (int i = 0; i < layout.operands; ++i) cost += 5 * layout.views[i].entries;
+  return std::max(chunk, instructions * (set.vector_bytes / (is_double ? 8 : 4)) / cost);
 }
 
-bool run(const Job& job, ParallelFor parallel_for) {
-  return job.is_double ? run_as<double>(job, parallel_for) : run_as<float>(job, parallel_for);
+bool run(const Job& job) {
+  return job.is_double ? run_as<double>(job) : run_as<float>(job);
 }
 
 }  // namespace liefm

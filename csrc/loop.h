@@ -8,18 +8,19 @@ namespace liefm {
 using Task = void (*)(int64_t begin, int64_t end, void* context);
 using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, Task task, void* context);
 
+inline ParallelFor parallel_for;  // set when the module is connected
+
 struct Job {
   const Layout& layout;
   Version version;
-  int vector_bytes;
+  const InstructionSet& set;
   bool is_double;
-  bool gives_mask;
 
   // The fewest elements that are worth a thread.
   int64_t grain() const;
 };
 
 // False if a worker ran out of memory.
-bool run(const Job& job, ParallelFor parallel_for);
+bool run(const Job& job);
 
 }  // namespace liefm

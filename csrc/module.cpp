@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <optional>
+#include <array>
 
 #include "call.h"
 #include "instruction_sets.h"
@@ -16,57 +16,78 @@ enum : int { triton = -1, nothing = -2 };
 
 const std::vector<NamedSet> sets = supported_sets();
 int backend = 0;
-Torch torch;
-ParallelFor parallel_for;
-nb::handle launch_triton, watchers, forward_mode, level_key;
+nb::handle launch_triton, compile_body, questions, switches;
 
-// Whether a mode, a transform or a tracer must see each call. Asking from here saves 0.1 us a call.
+// Whether a mode, a transform, a tracer or the profiler must see each call: a question answers
+// true, or a (module, name, resting value) has another value. Asking from here saves 0.2 us a call.
 bool watched() {
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(watchers.ptr()); ++i) {
-    if (PyObject_IsTrue(Torch::checked(PyObject_CallNoArgs(PyTuple_GET_ITEM(watchers.ptr(), i))).ptr())) return true;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(questions.ptr()); ++i) {
+    if (PyObject_IsTrue(Torch::checked(PyObject_CallNoArgs(PyTuple_GET_ITEM(questions.ptr(), i))).ptr())) return true;
   }
-  return PyLong_AsLong(nb::getattr(forward_mode, level_key).ptr()) >= 0;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(switches.ptr()); ++i) {
+    PyObject* const* item = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(switches.ptr(), i));
+    if (PyObject_RichCompareBool(nb::getattr(item[0], item[1]).ptr(), item[2], Py_NE)) return true;
+  }
+  return false;
 }
 
 // How `liefm.kernels.gpu` sees an operand. The same list is in `liefm.codegen.triton`.
 enum Pattern : int { packed, strided, number, summed, unused };
 
-struct Kernel {
-  std::string name;
-  Signature signature;
-  std::vector<const Entry*> entries;  // one for each of `sets`
+// How far a call is trusted. Unless it comes from the operator, subclasses, watched calls and
+// autograd are left to Python. From a user, so are mixed dtypes.
+enum class Source { user, python, dispatcher };
 
-  Kernel(std::string symbol, std::vector<Shape> inputs, std::vector<Shape> outputs, bool backward, bool gives_mask)
-      : name(std::move(symbol)), signature{std::move(inputs), std::move(outputs), backward, gives_mask} {
-    if (signature.inputs.size() + signature.outputs.size() > max_operands) {
-      throw nb::value_error((name + " has too many operands").c_str());
+class Kernel {
+ public:
+  // A kernel with no symbol has its bodies compiled when they are first needed.
+  Kernel(nb::object step, const std::string& symbol, Signature signature)
+      : step(std::move(step)), signature(std::move(signature)), versions(sets.size()) {
+    for (size_t i = 0; i < sets.size() && !symbol.empty(); ++i) {
+      const Entry* entry = find_entry(*sets[i].set, symbol.c_str());
+      if (!entry) throw nb::import_error((symbol + " is not compiled: build liefm again").c_str());
+      versions[i] = {&entry->float32, &entry->float64};
     }
-    for (const NamedSet& set : sets) entries.push_back(find_entry(*set.set, name.c_str()));
-    if (!entries[0]) throw nb::import_error((name + " is not compiled: build liefm again").c_str());
   }
 
-  // `checked` is for calls straight from a user: it leaves subclasses, watched calls and
-  // autograd to Python.
-  nb::object call(const nb::tuple& operands, unsigned wanted, bool checked) const {
-    PyObject* const* items = PySequence_Fast_ITEMS(operands.ptr());
-    Call call(torch, signature);
-    if (backend == nothing || operands.size() != signature.inputs.size() || (checked && watched()) ||
-        !call.read(items, !checked)) {
+  nb::object call(const nb::tuple& operands, Source source) {
+    const bool checked = source != Source::dispatcher;
+    const int set = backend;
+    Call call(signature);
+    if (set == nothing || operands.size() != signature.inputs.size() || (checked && watched()) ||
+        !call.read(PySequence_Fast_ITEMS(operands.ptr()), !checked) || (source == Source::user && call.is_mixed)) {
       return nb::borrow(Py_NotImplemented);
     }
     if (checked && needs_autograd(operands)) return nb::none();
-    if (backend == triton) call.on_cpu = false;  // the interpreter then tests all of a GPU's path
-    call.allocate(items[0], wanted);
-    const bool single = signature.outputs.size() == 1 && !signature.backward;
-    if (call.layout.count > 0 && call.on_cpu) {
-      run_here(call);
-    } else if (call.layout.count > 0) {
-      hand_over(call, operands);
+    if (set == triton) call.on_cpu = false;  // the interpreter then tests all of a GPU's path
+    const bool here = call.on_cpu && call.layout.count > 0;
+    if (here && !versions[set][call.is_double]) {
+      // Other threads run while the compiler does, so the operands are read again.
+      return compile(set, call.is_double) ? this->call(operands, source) : nb::borrow(Py_NotImplemented);
     }
-    return single ? call.outputs[0] : results(call);
+    nb::object outputs = call.allocate();
+    if (here) {
+      run_here({call.layout, *versions[set][call.is_double], *sets[set].set, call.is_double});
+    } else if (call.layout.count > 0) {
+      hand_over(call, operands, outputs);
+    }
+    call.round_sums(outputs);
+    const bool single = signature.outputs.size() == 1 && !signature.backward;
+    return single ? nb::borrow(PyTuple_GET_ITEM(outputs.ptr(), 0)) : outputs;
+  }
+
+  // For other drivers: the addresses of the body and the instruction set that run CPU tensors, or None.
+  nb::object version(bool is_double) {
+    const int set = backend;
+    if (set < 0 || !(versions[set][is_double] || compile(set, is_double))) return nb::none();
+    return nb::make_tuple(reinterpret_cast<uintptr_t>(versions[set][is_double]), reinterpret_cast<uintptr_t>(sets[set].set));
   }
 
  private:
+  nb::object step;
+  Signature signature;
+  std::vector<std::array<const Version*, 2>> versions;  // for each of `sets`: float32, float64
+
   static bool needs_autograd(const nb::tuple& operands) {
     for (const nb::handle operand : operands) {
       if (!PyFloat_Check(operand.ptr()) && torch.wants_gradient(operand)) return torch.is_grad_enabled().is(Py_True);
@@ -74,47 +95,43 @@ struct Kernel {
     return false;
   }
 
-  nb::object results(const Call& call) const {
-    nb::object tuple = Torch::checked(PyTuple_New(signature.outputs.size()));
-    for (size_t j = 0; j < signature.outputs.size(); ++j) {
-      PyTuple_SET_ITEM(tuple.ptr(), j, call.outputs[j].inc_ref().ptr());
-    }
-    return tuple;
+  // False if there is no compiler.
+  bool compile(int set, bool is_double) {
+    const auto address = nb::cast<uintptr_t>(compile_body(step, sets[set].name, sets[set].set->flags, is_double));
+    versions[set][is_double] = reinterpret_cast<const Version*>(address);
+    return address != 0;
   }
 
-  void run_here(const Call& call) const {
-    const Entry& entry = *entries[backend];
-    const Job job{call.layout, call.is_double ? entry.float64 : entry.float32, sets[backend].set->vector_bytes,
-                  call.is_double, signature.gives_mask};
+  static void run_here(const Job& job) {
     std::optional<nb::gil_scoped_release> release;
-    if (call.layout.count > job.grain()) release.emplace();
-    if (!run(job, parallel_for)) throw std::bad_alloc();
+    if (job.layout.count > job.grain()) release.emplace();
+    if (!run(job)) throw std::bad_alloc();
   }
 
-  void hand_over(const Call& call, const nb::tuple& operands) const {
+  void hand_over(const Call& call, const nb::tuple& operands, nb::handle outputs) const {
     const Layout& layout = call.layout;
-    char patterns[max_operands];
+    PerOperand<char> patterns(layout.operands);
     nb::list integers;
     integers.append(layout.count);
     for (int d = 0; d < layout.rank - 1; ++d) integers.append(layout.sizes[d]);
     for (int i = 0; i < layout.operands; ++i) {
       const View& view = layout.views[i];
-      const Pattern pattern = i < layout.inputs && PyFloat_Check(operands[i].ptr())                ? number
-                              : !view.data                                                         ? unused
-                              : layout.is_summed(i)                                                ? summed
-                              : view.row_major() && layout.steps_evenly(view, view.entries())      ? packed
-                                                                                                   : strided;
+      const Pattern pattern = i < layout.inputs && PyFloat_Check(operands[i].ptr())       ? number
+                              : !view.data                                                ? unused
+                              : layout.is_summed(i)                                       ? summed
+                              : view.row_major && layout.steps_evenly(view, view.entries) ? packed
+                                                                                          : strided;
       patterns[i] = char(pattern);
       if (pattern != strided && pattern != summed) continue;
       for (int d = 0; d < layout.rank; ++d) integers.append(view.strides[d]);
-      integers.append(view.row_stride);
-      integers.append(view.column_stride);
+      for (size_t d = 0; d < view.element->size(); ++d) integers.append(view.element_strides[d]);
     }
-    launch_triton(name, operands, results(call), nb::bytes(patterns, layout.operands), layout.rank, integers);
+    launch_triton(step, call.is_double, operands, outputs, nb::bytes(&patterns[0], layout.operands), layout.rank, integers);
   }
 };
 
-void connect(nb::handle module, nb::handle empty_strided_cpu, uintptr_t parallel_for_address, nb::handle launcher) {
+void connect(nb::handle module, nb::handle empty_strided_cpu, nb::tuple watch_questions, nb::tuple watch_switches,
+             uintptr_t parallel_for_address, nb::handle launcher, nb::handle compiler) {
   const auto keep = [](nb::object object) { return object.release(); };
   const auto word = [](const char* text) { return Torch::checked(PyUnicode_InternFromString(text)).release(); };
   const nb::object tensor = module.attr("Tensor"), capsule = tensor.attr("__dlpack_c_exchange_api__");
@@ -122,25 +139,24 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, uintptr_t parallel
   if (!api) throw nb::python_error();
   if (api->major != 1 || !api->describe) throw nb::import_error("liefm needs torch's DLPack exchange API, version 1");
   torch = {api,
-           {keep(module.attr("float32")), nb::dtype<float>()},
-           {keep(module.attr("float64")), nb::dtype<double>()},
-           {keep(module.attr("bool")), nb::dtype<bool>()},
+           {keep(module.attr("float16")), keep(module.attr("bfloat16")), keep(module.attr("float32")),
+            keep(module.attr("float64")), keep(module.attr("bool"))},
            keep(tensor),
            keep(module.attr("nn").attr("Parameter")),
            empty_strided_cpu.inc_ref(),
            keep(module.attr("is_grad_enabled")),
            word("is_neg"),
+           word("storage_offset"),
            word("requires_grad"),
            word("new_empty"),
            word("zero_"),
+           word("to"),
            keep(nb::make_tuple(word("dtype")))};
-  const nb::object c = module.attr("_C");
-  watchers = keep(nb::make_tuple(c.attr("_len_torch_dispatch_stack"), c.attr("_are_functorch_transforms_active"),
-                                 c.attr("_is_tracing")));
-  forward_mode = keep(module.attr("autograd").attr("forward_ad"));
-  level_key = word("_current_level");
+  questions = watch_questions.release();
+  switches = watch_switches.release();
   parallel_for = reinterpret_cast<ParallelFor>(parallel_for_address);
   launch_triton = launcher.inc_ref();
+  compile_body = compiler.inc_ref();
 }
 
 }  // namespace
@@ -149,7 +165,7 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, uintptr_t parallel
 NB_MODULE(_native, m) {
   using namespace liefm;
   nb::set_leak_warnings(false);  // torch's dispatcher holds the kernels until the process ends
-  m.def("connect", &connect);
+  m.def("connect", &connect, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const NamedSet& set : sets) names.push_back(set.name);
@@ -159,8 +175,13 @@ NB_MODULE(_native, m) {
     if (index < nothing || index >= int(sets.size())) throw nb::index_error("no such back end");
     backend = index;
   });
+  nb::class_<Signature>(m, "Signature")
+      .def(nb::init<std::vector<Shape>, std::vector<Shape>, std::vector<bool>, std::vector<int>, bool, bool>());
   nb::class_<Kernel>(m, "Kernel")
-      .def(nb::init<std::string, std::vector<Shape>, std::vector<Shape>, bool, bool>())
-      .def("attempt", [](const Kernel& kernel, const nb::tuple& operands) { return kernel.call(operands, ~0u, true); })
-      .def("run", &Kernel::call);
+      .def(nb::init<nb::object, const std::string&, Signature>())
+      .def("version", &Kernel::version)
+      .def("attempt", [](Kernel& kernel, const nb::tuple& operands) { return kernel.call(operands, Source::user); })
+      .def("run", [](Kernel& kernel, const nb::tuple& operands, bool checked) {
+        return kernel.call(operands, checked ? Source::python : Source::dispatcher);
+      });
 }

@@ -1,41 +1,61 @@
 // How a kernel body loads and stores one vector of elements.
 #pragma once
-#include "transpose.h"
+#include "pieces.h"
 
 namespace liefm::LIEFM_ISA {
 
 // The hardware's own prefetcher falls behind a loop that spends long between its accesses.
 template <int K, bool Write>
 LIEFM_INLINE void prefetch(const void* data) {
-  const uintptr_t ahead = reinterpret_cast<uintptr_t>(data) + 2048;
+  if (K > 64) return;
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(data) + (K > 16 ? 2 * K * vector_bytes : 2048);
   LIEFM_UNROLL for (int b = 0; b < K * vector_bytes; b += 64) {
     __builtin_prefetch(reinterpret_cast<void*>(ahead + b), Write);
   }
 }
 
+// Where whole vectors transpose in fewer instructions than pieces do, or pieces do not fit.
+template <class T, int K>
+constexpr bool by_vectors = K < 4 || K == 9 || (vector_bytes == 64 && K <= 16 && 144 % K == 0);
+
 template <class T, int Rows, int Columns, int K = Rows * Columns>
-LIEFM_INLINE Pack<T, K> load(Port port, int64_t i) {
+LIEFM_INLINE void load_into(Port port, int64_t i, Pack<T, K>& x) {
   const T* data = static_cast<const T*>(port.data);
-  Pack<T, K> x;
   if (port.access == Access::uniform) {
     LIEFM_UNROLL for (int k = 0; k < K; ++k) x.at[k] = splat<T>(data[k]);
-    return x;
+    return;
   }
-  LIEFM_UNROLL for (int k = 0; k < K; ++k) x.at[k] = read(data + i * K + k * lanes<T>);
+  if constexpr (by_vectors<T, K>) {
+    LIEFM_UNROLL for (int k = 0; k < K; ++k) x.at[k] = read(data + i * K + k * lanes<T>);
+    x = transpose<T, K, true>(x);
+  } else {
+    read_pieces(data + i * K, x);
+  }
   prefetch<K, false>(data + i * K);
-  x = transpose<T, K, true>(x);
-  if (Rows == 1 || __builtin_expect(port.access == Access::packed, true)) return x;
-  Pack<T, K> y;
-  LIEFM_UNROLL for (int k = 0; k < K; ++k) y.at[k] = x.at[k % Columns * Rows + k / Columns];
-  return y;
+  if constexpr (Rows > 1 && K <= most_transposed) {
+    if (__builtin_expect(port.access == Access::packed, true)) return;
+    const Pack<T, K> y = x;
+    LIEFM_UNROLL for (int k = 0; k < K; ++k) x.at[k] = y.at[k % Columns * Rows + k / Columns];
+  }
+}
+
+template <class T, int Rows, int Columns, int K = Rows * Columns>
+LIEFM_INLINE Pack<T, K> load(Port port, int64_t i) {
+  Pack<T, K> x;
+  load_into<T, Rows, Columns>(port, i, x);
+  return x;
 }
 
 template <class T, int K>
 LIEFM_INLINE void store(Port port, int64_t i, const Pack<T, K>& x) {
-  const Pack<T, K> y = transpose<T, K, false>(x);
   T* data = static_cast<T*>(port.data) + i * K;
   prefetch<K, true>(data);
-  LIEFM_UNROLL for (int k = 0; k < K; ++k) write(data + k * lanes<T>, y.at[k]);
+  if constexpr (by_vectors<T, K>) {
+    const Pack<T, K> y = transpose<T, K, false>(x);
+    LIEFM_UNROLL for (int k = 0; k < K; ++k) write(data + k * lanes<T>, y.at[k]);
+  } else {
+    write_pieces(data, x);
+  }
 }
 
 template <class T, int K>

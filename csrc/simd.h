@@ -5,13 +5,28 @@
 
 #include "kernel.h"
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(__clang__)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+// All of <immintrin.h> takes GCC longer than a typical body does, so it reads only these parts.
+#include <smmintrin.h>
+#if defined(__AVX2__)
+#define _IMMINTRIN_H_INCLUDED
+#include <avxintrin.h>
+#include <f16cintrin.h>
+#include <fmaintrin.h>
+#if defined(__AVX512F__)
+#include <avx2intrin.h>
+#include <avx512fintrin.h>
+#endif
+#undef _IMMINTRIN_H_INCLUDED
+#endif
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
 
 #define LIEFM_INLINE inline __attribute__((always_inline))
+#define LIEFM_APART __attribute__((noinline))
 
 namespace liefm::LIEFM_ISA {
 
@@ -42,11 +57,13 @@ struct Format<double> {
 
 template <class T>
 using Vec = typename Format<T>::Vector;
+template <class T>
+using Truth = decltype(Vec<T>{} < Vec<T>{});
 template <class V>
 using FormatOf = Format<std::conditional_t<sizeof(std::declval<V>()[0]) == 4, float, double>>;
 template <class T>
 constexpr int lanes = vector_bytes / sizeof(T);
-constexpr double not_a_number = __builtin_nan("");
+constexpr double not_a_number = __builtin_nan(""), infinity = __builtin_inf();
 
 template <class T, class Number>
 LIEFM_INLINE Vec<T> splat(Number x) {
@@ -79,6 +96,13 @@ template <class V>
 LIEFM_INLINE V magnitude(V x) {
   using Bits = typename FormatOf<V>::Bits;
   return V(Bits(x) & (~Bits{} >> 1));
+}
+
+// A number that is 0 just when both are.
+template <class V>
+LIEFM_INLINE V merge(V a, V b) {
+  using Bits = typename FormatOf<V>::Bits;
+  return V(Bits(a) | Bits(b));
 }
 
 // Adding 2^mantissa puts a whole number in the low bits, with no conversion instruction.

@@ -48,62 +48,66 @@ struct Cursor {
   }
 };
 
-// Calls `visit` with the view's shape as constants, so that its copies compile to plain moves.
-template <class Visit>
-void with_shape(const View& view, Visit visit) {
-  const auto matches = [&]<int Rows, int Columns>() {
-    if (view.rows != Rows || view.columns != Columns) return false;
-    visit(std::integral_constant<int, Rows>{}, std::integral_constant<int, Columns>{});
-    return true;
-  };
-  const auto any = [&]<int... Shape>() {
-    return (matches.template operator()<Shape / 10, Shape % 10>() || ...);
-  };
-  if (!any.template operator()<11, 12, 13, 14, 16, 22, 33, 44>()) visit(view.rows, view.columns);
+// Calls `visit(size)`, with a constant if it is one of `Usual`, so that copies compile to plain moves.
+template <int... Usual, class Visit>
+void with_size(int size, Visit visit) {
+  if (!((size == Usual && (visit(std::integral_constant<int, Usual>{}), true)) || ...)) visit(size);
 }
 
-template <class T>
-void gather(const Cursor& cursor, const View& view, int64_t count, T* buffer) {
-  const int64_t step = view.strides[0], down = view.row_stride, across = view.column_stride;
-  const T* data = static_cast<const T*>(view.data);
-  with_shape(view, [&](auto rows, auto columns) {
-    const auto each = [&](auto copy) {
-      cursor.rows(view, count, [&](int64_t offset, int64_t done, int64_t n) {
-        T* to = buffer + done * rows * columns;
-        for (const T* from = data + offset; n > 0; --n, from += step, to += rows * columns) copy(to, from);
-      });
-    };
-    if (view.row_major()) {
-      each([=](T* to, const T* from) { std::memcpy(to, from, rows * columns * sizeof(T)); });
-    } else if (across == 1) {
-      each([=](T* to, const T* from) {
-        for (int r = 0; r < int(rows); ++r) std::memcpy(to + r * columns, from + r * down, columns * sizeof(T));
-      });
-    } else {
-      each([=](T* to, const T* from) {
-        for (int k = 0; k < int(rows * columns); ++k) to[k] = from[k / columns * down + k % columns * across];
-      });
+// The offset of each entry from the start of its element.
+inline void entry_offsets(const View& view, int64_t* offsets) {
+  int64_t known = 1;
+  offsets[0] = 0;
+  for (size_t d = view.element->size(); d-- > 0; known *= (*view.element)[d]) {
+    for (int64_t k = known; k < known * (*view.element)[d]; ++k) {
+      offsets[k] = offsets[k - known] + view.element_strides[d];
     }
-  });
+  }
+}
+
+// `offsets` is from `entry_offsets`, and is not read for a row-major view.
+template <class T>
+void gather(const Cursor& cursor, const View& view, const int64_t* offsets, int64_t count, T* buffer) {
+  const auto each = [&, step = view.strides[0]](auto entries, auto copy) {
+    cursor.rows(view, count, [&](int64_t offset, int64_t done, int64_t n) {
+      const T* from = static_cast<const T*>(view.data) + offset;
+      for (T* to = buffer + done * entries; n > 0; --n, from += step, to += entries) copy(to, from);
+    });
+  };
+  if (view.row_major) {
+    with_size<1, 2, 3, 4, 6, 7, 9, 16>(view.entries, [&](auto entries) {
+      each(entries, [=](T* to, const T* from) { std::memcpy(to, from, entries * sizeof(T)); });
+    });
+  } else if (view.element_strides[view.element->size() - 1] == 1) {
+    with_size<2, 3, 4>(int(view.element->back()), [&, entries = view.entries](auto columns) {
+      each(entries, [=](T* to, const T* from) {
+        for (int k = 0; k < entries; k += columns) std::memcpy(to + k, from + offsets[k], columns * sizeof(T));
+      });
+    });
+  } else {
+    with_size<2, 3, 4, 6, 9, 16>(view.entries, [&](auto entries) {
+      each(entries, [=](T* to, const T* from) {
+        for (int k = 0; k < int(entries); ++k) to[k] = from[offsets[k]];
+      });
+    });
+  }
 }
 
 // Adds a buffer into `sums`, which starts at offset `origin` of a contiguous gradient.
 template <class T>
 void scatter_add(const Cursor& cursor, const View& view, int64_t count, const T* buffer, double* sums,
                  int64_t origin) {
-  with_shape(view, [&](auto rows, auto columns) {
+  with_size<1, 2, 3, 4, 6, 7, 9, 16>(view.entries, [&](auto entries) {
     cursor.rows(view, count, [&](int64_t offset, int64_t done, int64_t n) {
-      const T* from = buffer + done * rows * columns;
-      double* to = sums + (offset - origin);
+      const T* __restrict from = buffer + done * entries;
+      double* __restrict to = sums + (offset - origin);
       if (view.strides[0] != 0) {
-        for (int64_t k = 0; k < n * rows * columns; ++k) to[k] += from[k];
+        for (int64_t k = 0; k < n * entries; ++k) to[k] += from[k];
         return;
       }
-      double total[max_entries] = {};
-      for (; n > 0; --n, from += rows * columns) {
-        for (int k = 0; k < int(rows * columns); ++k) total[k] += from[k];
+      for (; n > 0; --n, from += entries) {
+        for (int k = 0; k < int(entries); ++k) to[k] += from[k];
       }
-      for (int k = 0; k < rows * columns; ++k) to[k] += total[k];
     });
   });
 }

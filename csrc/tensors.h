@@ -2,50 +2,49 @@
 #pragma once
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <sys/mman.h>
 
-#include <memory>
+#include <optional>
 
 #include "layout.h"
-#include "pool.h"
 
 namespace liefm {
 
 namespace nb = nanobind;
 using Tensor = nb::dlpack::dltensor;
 
-// DLPack's versioned managed tensor, followed by what it points to.
-struct PooledTensor {
-  uint32_t major = 1, minor = 0;
-  void* context = nullptr;
-  void (*deleter)(PooledTensor*) = [](PooledTensor* self) {
-    Pool::instance().give_back(self->block);
-    delete self;
-  };
-  uint64_t flags = 0;
-  Tensor tensor;
-  Block block;
-  int64_t shape[max_rank + 2], strides[max_rank + 2];
-};
-
 // The head of DLPack's C exchange table, major version 1.
 struct ExchangeApi {
   uint32_t major, minor;
-  void *previous, *allocate, *to_managed;
-  int (*adopt)(PooledTensor* tensor, PyObject** out);
+  void *previous, *allocate, *to_managed, *adopt;
   int (*describe)(void* object, Tensor* out);
 };
 
-struct Dtype {
-  nb::handle object;
-  nb::dlpack::dtype code;
-};
+inline std::optional<Number> number_of(const Tensor& tensor) {
+  if (tensor.dtype == nb::dtype<float>()) return Number::float32;
+  if (tensor.dtype == nb::dtype<double>()) return Number::float64;
+  if (tensor.dtype == nb::dlpack::dtype{uint8_t(nb::dlpack::dtype_code::Float), 16, 1}) return Number::float16;
+  if (tensor.dtype == nb::dlpack::dtype{uint8_t(nb::dlpack::dtype_code::Bfloat), 16, 1}) return Number::bfloat16;
+  return std::nullopt;
+}
+
+// Fresh memory costs more in page faults than most kernels do in all, and huge pages make those
+// 512 times rarer. The advice covers only the huge pages that lie wholly inside the result.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t page = 2 << 20;
+  if (bytes < 2 * page) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data), first = (start + page - 1) & -page;
+  madvise(reinterpret_cast<void*>(first), ((start + bytes) & -page) - first, MADV_HUGEPAGE);
+#endif
+}
 
 // Python objects are held for the life of the process.
 struct Torch {
   const ExchangeApi* api;
-  Dtype float32, float64, boolean;
+  nb::handle dtypes[5];  // by `Number`
   nb::handle tensor_type, parameter_type, empty_strided_cpu, is_grad_enabled;
-  nb::handle is_neg, requires_grad, new_empty, zero, dtype_keyword;
+  nb::handle is_neg, storage_offset, requires_grad, new_empty, zero, to, dtype_keyword;
 
   // False for tensors with no plain memory: sparse, meta, batched, lazily negated or lazily zero.
   bool describe(nb::handle object, Tensor& out) const {
@@ -53,7 +52,10 @@ struct Torch {
       PyErr_Clear();
       return false;
     }
-    return (out.data || std::count(out.shape, out.shape + out.ndim, 0)) && !method(is_neg, object).is(Py_True);
+    if (std::count(out.shape, out.shape + out.ndim, 0)) return true;
+    // A view of a storage that has no memory starts at its own offset from null.
+    const uintptr_t offset = PyLong_AsSize_t(method(storage_offset, object).ptr()) * (out.dtype.bits / 8);
+    return out.data && reinterpret_cast<uintptr_t>(out.data) + out.byte_offset != offset && !method(is_neg, object).is(Py_True);
   }
 
   bool wants_gradient(nb::handle object) const { return nb::getattr(object, requires_grad).is(Py_True); }
@@ -67,29 +69,27 @@ struct Torch {
     return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
   }
 
+  nb::object cast(nb::handle tensor, Number number) const {
+    return checked(PyObject_CallMethodOneArg(tensor.ptr(), to.ptr(), dtypes[int(number)].ptr()));
+  }
+
   // A contiguous tensor on the device of `like`, which `out` then describes.
-  nb::object empty(nb::handle like, bool on_cpu, const int64_t* shape, int rank, Dtype dtype, Tensor& out) const {
-    int64_t strides[max_rank + 2];
+  nb::object empty(nb::handle like, bool on_cpu, const int64_t* shape, int rank, Number number, Tensor& out) const {
+    int64_t strides[max_rank];
     uint64_t stride = 1;
-    double bytes = dtype.code.bits / 8;  // cannot overflow
-    for (int d = rank - 1; d >= 0; stride *= std::max<int64_t>(shape[d--], 1)) {
-      strides[d] = int64_t(stride);
-      bytes *= double(shape[d]);
-    }
-    const bool large = on_cpu && bytes >= Pool::smallest, reusable = bytes <= Pool::capacity / 2;
+    for (int d = rank - 1; d >= 0; stride *= std::max<int64_t>(shape[d--], 1)) strides[d] = int64_t(stride);
+    const nb::object sizes = tuple(shape, rank);
     nb::object tensor;
-    if (large && reusable) {
-      tensor = pooled(shape, strides, rank, dtype, size_t(bytes));
-    } else if (const nb::object sizes = tuple(shape, rank); on_cpu) {
+    if (on_cpu && !empty_strided_cpu.is_none()) {
       const nb::object steps = tuple(strides, rank);
-      PyObject* arguments[] = {sizes.ptr(), steps.ptr(), dtype.object.ptr()};
+      PyObject* arguments[] = {sizes.ptr(), steps.ptr(), dtypes[int(number)].ptr()};
       tensor = checked(PyObject_Vectorcall(empty_strided_cpu.ptr(), arguments, 3, nullptr));
     } else {
-      PyObject* arguments[] = {like.ptr(), sizes.ptr(), dtype.object.ptr()};
+      PyObject* arguments[] = {like.ptr(), sizes.ptr(), dtypes[int(number)].ptr()};
       tensor = checked(PyObject_VectorcallMethod(new_empty.ptr(), arguments, 2, dtype_keyword.ptr()));
     }
     if (api->describe(tensor.ptr(), &out) != 0) throw nb::python_error();
-    if (large && !reusable) prefer_huge_pages(out.data, size_t(bytes));
+    if (on_cpu && !std::count(shape, shape + rank, 0)) prefer_huge_pages(out.data, stride * bytes_of(number));
     return tensor;
   }
 
@@ -100,18 +100,8 @@ struct Torch {
     }
     return result;
   }
-
-  nb::object pooled(const int64_t* shape, const int64_t* strides, int rank, Dtype dtype, size_t bytes) const {
-    auto managed = std::make_unique<PooledTensor>();
-    std::copy_n(shape, rank, managed->shape);
-    std::copy_n(strides, rank, managed->strides);
-    managed->block = Pool::instance().take(bytes);
-    managed->tensor = {managed->block.data, {nb::device::cpu::value, 0}, rank, dtype.code,
-                       managed->shape, managed->strides, 0};
-    PyObject* result = nullptr;
-    if (api->adopt(managed.release(), &result) != 0) throw nb::python_error();
-    return nb::steal(result);
-  }
 };
+
+inline Torch torch;  // filled in when the module is connected
 
 }  // namespace liefm

@@ -1,5 +1,5 @@
 // Turns K vectors of whole elements into one vector for each of their K entries, and back.
-// K is a product of 2s and 3s, and goes a factor at a time.
+// This way takes a K that divides 144, a factor at a time. See pieces.h for the others.
 #pragma once
 #include "simd.h"
 

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,6 +8,8 @@ from hypothesis import settings
 CUDA = torch.cuda.is_available()
 if not CUDA:
     os.environ["TRITON_INTERPRET"] = "1"
+# Kernels that the tests compile stay out of the user's own cache.
+os.environ.setdefault("LIEFM_CACHE", str(Path(__file__).parents[1] / "build" / "cache"))
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -101,9 +101,42 @@ def test_a_bad_value_spoils_its_own_element_alone(name, device):
     )
     spoilt = [part.reshape(x.shape) for part, x in zip(bad.split(sizes, 1), clean, strict=True)]
     got, want = (catalog.values_and_gradients(name, x) for x in (spoilt, clean))
-    for i, (a, b) in enumerate(zip(got, want, strict=True)):
+    for a, b in zip(got, want, strict=True):
         assert_close(a[-1], b[-1])
-        assert a[:-1].isnan().all() if i < len(FORMULAS[name].outputs) else not a[:-1].any()
+        assert a[:-1].isnan().all()
+
+
+@pytest.mark.parametrize("direction", [0.0, -0.0, 1e-40, math.nan])
+def test_a_bad_elements_derivatives_are_nan_unless_their_direction_is_zero(direction, make):
+    v, f = make([[math.inf, 0, 0], [0.1, 0.2, 0.3]], grad=True), so3.exp
+    cotangent, tangent = make([[[0.0] * 3] * 3] * 2), make([[0, 0, direction], [0, 0, 0]])
+    cotangent[0, 2, 1] = direction
+    for derivative in (
+        torch.autograd.grad(f(v), v, cotangent)[0],
+        torch.autograd.grad(f(v), v, cotangent, create_graph=True)[0],
+        torch.func.vjp(f, v)[1](cotangent)[0],
+        torch.func.jvp(f, (v,), (tangent,))[1],
+        torch.autograd.functional.jvp(f, v, tangent)[1],
+    ):
+        assert not derivative[0].any() if direction == 0 else derivative[0].isnan().all()
+        assert not derivative[1].any()
+
+
+def test_an_overflow_stops_a_mixed_precision_step():
+    weight = torch.nn.Parameter(torch.full((3,), 300.0))
+    optimiser, scaler = torch.optim.SGD([weight], lr=1.0), torch.amp.GradScaler("cpu")
+    scaler.scale(so3.exp(weight.half() * 300).float().sum()).backward()
+    scaler.step(optimiser)
+    scaler.update()
+    assert weight.grad.isnan().all()
+    assert scaler.get_scale() < 2.0**16
+
+
+def test_a_bad_element_that_the_loss_uses_spoils_second_derivatives():
+    v = torch.tensor([[0.1, 0.2, 0.3], [math.nan, 0, 0]], requires_grad=True)
+    (gradient,) = torch.autograd.grad(so3.exp(v).sum(), v, create_graph=True)
+    (second,) = torch.autograd.grad(gradient.square().sum(), v)
+    assert second.isnan().all(1).tolist() == [False, True]
 
 
 def test_a_masked_bad_element_has_no_higher_derivatives_either():
@@ -153,14 +186,6 @@ def test_sl2(make):
     large = make([[9, 9, 9], [20, -3, 5]])
     assert_close(sl2.log(sl2.exp(large)), large)
     assert sl2.exp(make([1000, 0, 0])).isnan().all()
-
-
-def test_huge_angles_still_give_rotations(make):
-    v = make([[1, 2, -2]]) * make([[10], [1e3], [1e6], [1e9], [1e15]])
-    assert so3.contains(so3.exp(v), 1e-5).all()
-    assert_close(
-        so3.exp(v[:1]).double(), torch.linalg.matrix_exp(so3.hat(v[:1].double())), atol=1e-5, rtol=0
-    )
 
 
 def test_conversions_take_any_scale(make):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from liefm import so3
+from liefm import sl2, so3
 from liefm.formulas.catalog import FORMULAS
 from liefm.kernels import backend
 
@@ -151,6 +151,40 @@ def test_lazily_negated_input():
     assert_close(so3.exp(v), so3.exp(v.resolve_neg()))
 
 
+def test_tensors_with_no_memory():
+    zeros = torch._efficientzerotensor((4, 3))
+    for v in (zeros, zeros[1:]):
+        assert torch.equal(so3.exp(v), torch.eye(3).expand(len(v), 3, 3))
+    v = torch.randn(3, 3, requires_grad=True)
+    assert not torch.autograd.grad(so3.log(so3.exp(v)), v, zeros[1:])[0].any()
+    freed = torch.randn(4, 3)[1:]
+    freed.untyped_storage().resize_(0)
+    with pytest.raises((ValueError, RuntimeError), match="storage"):
+        so3.exp(freed)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_every_half_precision_number_is_read_and_rounded_as_torch_does(half, device):
+    if half == torch.bfloat16 and backend.current() == "triton":
+        pytest.skip("Triton's interpreter rounds bfloat16 towards zero")
+    numbers = torch.arange(-(2**15), 2**15, 29 if backend.current() == "triton" else 1)
+    x = numbers.short().view(half).to(device)[:, None].expand(-1, 2)
+    for factor in (1.0, 1.5, 0.3):
+        g = torch.tensor([[factor, 0], [0, 1 / factor]], dtype=half, device=device)
+        want = sl2.act(g.float(), x.float()).to(half)
+        assert_close(sl2.act(g, x), want, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=lambda f: f.__name__)
+def test_half_precision_gradients_are_rounded_once(layout, device):
+    inputs = catalog.operands("so3.retract", [(3, 1), (3, 150), ()], torch.float16, device)
+    inputs = [layout(x).requires_grad_() for x in inputs]
+    cotangent = layout(torch.randn(3, 150, 3, 3).to(inputs[0]))
+    got = torch.autograd.grad(so3.retract(*inputs), inputs, cotangent)
+    want = torch.autograd.grad(so3.retract(*(x.float() for x in inputs)), inputs, cotangent.float())
+    assert_close(got, want, rtol=1e-3, atol=1e-6)
+
+
 def allocated(f):
     with torch.profiler.profile(profile_memory=True) as profile:
         f()
@@ -159,24 +193,35 @@ def allocated(f):
 
 
 def test_a_call_allocates_its_outputs_alone_and_keeps_its_inputs():
-    g0, g1, _ = catalog.operands("so3.interpolate", [(100, 1), (50,), ()], torch.float32)
-    assert allocated(lambda: so3.interpolate(g0, g1, 0.5)) == 5000 * 12 * 4
+    g0, g1, t = catalog.operands("so3.interpolate", [(100, 1), (50,), ()], torch.float32)
+    assert allocated(lambda: so3.interpolate(g0, g1, t)) == 5000 * 12 * 4
+    halves = g0.half(), g1.half(), t
+    assert allocated(lambda: so3.interpolate(*halves)) == 5000 * 12 * 2
     distances = so3.distance(g0.requires_grad_(), g1.requires_grad_())
     assert [x.data_ptr() for x in distances.grad_fn.saved_tensors] == [g0.data_ptr(), g1.data_ptr()]
     assert allocated(lambda: torch.autograd.grad(distances, (g0, g1), distances)) == 150 * 9 * 4
 
 
-def test_large_results_reuse_freed_memory_and_never_share_it():
-    v = torch.randn(200_000, 3)
-    first = so3.exp(v)
-    want, row, address = first.clone(), first[5], first.data_ptr()
-    del first
-    assert so3.exp(2 * v).data_ptr() != address  # a view still holds it
-    assert torch.equal(row, want[5])
-    del row
-    again = so3.exp(v)
-    assert again.data_ptr() == address
-    assert torch.equal(again.share_memory_(), want)
+def test_a_large_result_is_an_ordinary_tensor():
+    g, big = so3.exp(torch.randn(200_000, 3)), torch.randn(300_000, 3, 3)
+    torch.cat([big], out=g.resize_(0))
+    assert torch.equal(g, big)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_freed_results_leave_their_address_space_free():
+    program = """
+import resource, torch
+from liefm import so3
+v = torch.randn(3_000_000, 3)
+so3.exp(v[:100_000])
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 300_000_000,) * 2)
+for n in (2_700_000, 2_800_000, 2_900_000, 3_000_000):
+    so3.exp(v[:n])
+torch.ones(250_000_000, dtype=torch.uint8)
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0
 
 
 def test_a_large_call_then_a_forked_worker():

@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
 
 import catalog
 import pytest
@@ -10,11 +12,13 @@ import torch
 from catalog import DIFFERENTIABLE, NAMES, outputs
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import liefm
 from liefm import se3, so3
 from liefm.formulas.catalog import FAMILIES, FORMULAS
+from liefm.kernels import backend
 
 
 def scalar(name):
@@ -28,14 +32,30 @@ def tracked(name, batch=(2,), dtype=torch.float64):
     ]
 
 
+@pytest.fixture
+def _compiling_few(name):
+    """A forward derivative is compiled at first use. Most ops spare that, and run the same program
+    on the PyTorch path."""
+    compiled = name in ("so3.exp", "se3.interpolate", "sphere.log")
+    with backend.use(backend.current() if compiled else "torch"):
+        yield
+
+
+@pytest.mark.usefixtures("_compiling_few")
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_forward_mode(name):
+    f, inputs = catalog.function(name), tracked(name, [(2,), (1,), ()])
+    assert gradcheck(f, inputs, check_forward_ad=True, check_backward_ad=False, fast_mode=True)
+
+
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradcheck_and_gradgradcheck(name):
     f, inputs = catalog.function(name), tracked(name, [(2,), (1,), ()])
     assert gradcheck(f, inputs, check_batched_grad=True)
-    assert gradcheck(f, inputs, check_forward_ad=True, check_backward_ad=False, fast_mode=True)
     assert gradgradcheck(f, inputs, fast_mode=True)
 
 
+@pytest.mark.usefixtures("_compiling_few")
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_func_transforms(name):
     f, inputs = scalar(name), tracked(name)
@@ -158,13 +178,80 @@ def test_compiled_transforms_and_tracers():
     assert_close(torch.compile(vmap(grad(f)), fullgraph=True, backend="aot_eager")(v), grad(f)(v))
     tangent = torch.compile(lambda v: jvp(f, (v,), (v,))[1], fullgraph=True, backend="aot_eager")
     assert_close(tangent(v), (grad(f)(v) * v).sum())
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    for traced in (make_fx(lambda v: so3.exp(v))(v), torch.jit.trace(lambda v: so3.exp(v), v)):
+    for traced in (
+        make_fx(lambda v: so3.exp(v))(v),
+        make_fx(lambda v: so3.exp(v), pre_dispatch=True)(v),
+        torch.jit.trace(lambda v: so3.exp(v), v),
+    ):
         assert_close(traced(2 * v), so3.exp(2 * v))
     v.requires_grad_()
     recomputed = torch.utils.checkpoint.checkpoint(f, v, use_reentrant=False)
     assert_close(torch.autograd.grad(recomputed, v)[0], grad(f)(v))
+
+
+@pytest.mark.parametrize("traced_in", [torch.float32, torch.float16, torch.float64])
+def test_a_trace_follows_its_inputs_dtype(traced_in, dtype):
+    def f(v):
+        return so3.retract(so3.exp(v), v, 0.1)
+
+    v = torch.randn(4, 3, dtype=dtype)
+    assert_close(torch.jit.trace(f, v.to(traced_in))(v), f(v), rtol=0, atol=0)
+
+
+def test_function_modes_and_the_profiler_see_the_op():
+    class Watcher(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    v, seen = torch.randn(4, 3), []
+    with Watcher():
+        so3.exp(v)
+    assert torch.ops.liefm.so3_exp.default in seen
+    with torch.profiler.profile() as profile:
+        so3.exp(v)
+    assert "liefm::so3_exp" in [event.name for event in profile.events()]
+
+
+def test_a_torch_that_has_renamed_the_private_names():
+    """Each name is hidden while liefm looks for it, in a forked process of its own."""
+    program = """
+import os, re, sys, warnings, torch
+import torch._dynamo
+from functools import reduce
+v = torch.randn(4, 3, dtype=torch.float64, requires_grad=True)
+
+def check(path):
+    *parents, name = path.split(".")
+    owner = reduce(getattr, parents, torch)
+    kept = getattr(owner, name)
+    delattr(owner, name)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        from liefm import so3
+    setattr(owner, name, kept)
+    assert len(caught) == 1 and name in str(caught[0].message), caught
+    f = lambda v: so3.exp(v).sin().sum()
+    (want,) = torch.autograd.grad(torch.linalg.matrix_exp(so3.hat(v)).sin().sum(), v)
+    (batched,) = torch.autograd.grad(f(v), v, torch.ones(1).double(), is_grads_batched=True)
+    for got in (batched[0], torch.func.grad(f)(v), torch.func.jacfwd(f)(v)):
+        torch.testing.assert_close(got, want)
+
+for path in sys.argv[1:]:
+    if not os.fork():
+        check(path)
+        os._exit(0)
+    assert os.wait()[1] == 0, path
+"""
+    names = [
+        "_C._dynamo.guards._empty_strided_cpu",
+        "_C._AutoDispatchBelowAutograd",
+        "_C._are_functorch_transforms_active",
+        "_C._is_fwd_grad_enabled",
+        "autograd.forward_ad._current_level",
+        "_remove_batch_dim",
+    ]
+    assert subprocess.run([sys.executable, "-c", program, *names]).returncode == 0
 
 
 @pytest.mark.parametrize("name", NAMES)

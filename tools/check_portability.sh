@@ -8,7 +8,7 @@ mkdir -p "$work"
 
 # Every kernel on the same inputs, natively and under qemu with NEON.
 "$python" -m liefm.codegen.cpp "$work/generated" > /dev/null
-flags=(-std=c++20 -O2 -fno-math-errno -ffp-contract=fast -Wall -Wextra -Werror -DLIEFM_ISA=baseline -Icsrc)
+flags=(-std=c++20 -O2 -fno-math-errno -ffp-contract=fast -Wall -Wextra -Werror -DLIEFM_ISA=baseline -DLIEFM_FLAGS='""' -Icsrc)
 aarch64-linux-gnu-g++ "${flags[@]}" -static tools/run_kernel.cpp "$work"/generated/*.cpp -o "$work/aarch64" &
 
 # Without inlining or optimisation, the instrumented bodies compile in a fraction of the time.

@@ -2,13 +2,15 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from liefm.codegen.printing import INFIX, spell
-from liefm.codegen.program import Pass, Program, build, passes
+from liefm.codegen.printing import INFIX, Speller
+from liefm.codegen.program import PASSES, Pass, Program, build, is_prebuilt
+from liefm.codegen.trace import LEAVES
 from liefm.formulas.catalog import FAMILIES
-from liefm.formulas.family import Family
-from liefm.formulas.scalar import DOUBLE, SINGLE
+from liefm.formulas.family import Family, Shape
+from liefm.formulas.scalar import DOUBLE, SINGLE, Scalar
 
 _TYPES = {"float": SINGLE, "double": DOUBLE}
 _SPELLINGS = INFIX | {
@@ -18,65 +20,140 @@ _SPELLINGS = INFIX | {
     "abs": "magnitude({})",
     "exponent": "exponent({})",
     "power_of_two": "power_of_two({})",
+    "merge": "merge({}, {})",
 }
+
+# A compiler's time grows faster than a function's length, so long programs are cut into parts.
+_LONGEST, _PART = 3000, 400
 
 
 def _constant(value: float) -> str:
-    return f"splat<T>({'not_a_number' if math.isnan(value) else repr(value)})"
+    return f"splat<T>({repr(value).replace('nan', 'not_a_number').replace('inf', 'infinity')})"
 
 
 def _ways(step: Pass, program: Program) -> int:
     """Two vectors at a time fill the waits in one's chain of dependent steps, for up to 1.5 times
-    the speed. Short programs have no such waits, and long backward passes run out of registers."""
-    size = len(program.steps)
-    return 1 if size < 60 or (step.backward and size > 700) else 2
-
-
-def _statements(step: Pass, program: Program, way: int) -> list[str]:
-    suffix, index = "ab"[way], f"i + {way} * lanes<T>"
-    spellings = _SPELLINGS | {"input": f"{suffix}_in{{}}.at[{{}}]"}
-    assignments, outputs = spell(program, spellings, _constant, prefix=suffix)
-    lines = []
-    for i in _inputs_read(program):
-        rows, columns = (1, 1, *step.inputs[i])[-2:]
-        lines.append(f"const auto {suffix}_in{i} = load<T, {rows}, {columns}>(p{i}, {index});")
-    lines += [f"const auto {name} = {expression};" for name, expression in assignments]
-    store = "store_gradient" if step.backward else "store_mask" if step.formula.is_mask else "store"
-    for i, entries in enumerate(outputs, len(step.inputs)):
-        lines.append(f"{store}<T, {len(entries)}>(p{i}, {index}, {{{{{', '.join(entries)}}}}});")
-    return lines
+    the speed. Short programs have no such waits, and long ones run out of registers."""
+    size = program.size
+    return 1 if size < 60 or size > (700 if step.derivatives else _LONGEST) else 2
 
 
 def _inputs_read(program: Program) -> list[int]:
     return sorted({node.args[0] for node in program.steps if node.op == "input"})
 
 
-def _body(step: Pass, program: Program, scalar: str) -> str:
-    ways, first_output = _ways(step, program), len(step.inputs)
-    ports = [*_inputs_read(program), *range(first_output, first_output + len(step.outputs))]
-    side_by_side = zip(*(_statements(step, program, way) for way in range(ways)), strict=True)
-    return "\n".join(
-        [
-            f"static void {step.symbol}_{scalar}(const Port* ports, int64_t count) {{",
-            f"  using T = {scalar};",
-            f"  const Port {', '.join(f'p{i} = ports[{i}]' for i in ports)};",
-            f"  for (int64_t i = 0; i < count; i += {ways} * lanes<T>) {{",
-            *(f"    {' '.join(statements)}" for statements in side_by_side),
-            "  }",
-            "}",
-        ]
-    )
+def _outputs_written(step: Pass, program: Program) -> dict[int, Sequence[Scalar]]:
+    return {i: x for i, x in enumerate(program.outputs, len(step.inputs)) if x}
+
+
+def _load_shape(shape: Shape) -> str:
+    rows, columns = shape if len(shape) == 2 else (1, math.prod(shape))
+    return f"<T, {rows}, {columns}>"
+
+
+def _store(step: Pass) -> str:
+    return "store_gradient" if step.backward else "store_mask" if step.formula.is_mask else "store"
+
+
+def _statements(step: Pass, program: Program, way: int) -> list[str]:
+    suffix, index = "ab"[way], f"i + {way} * lanes<T>"
+    speller = Speller(_SPELLINGS | {"input": f"{suffix}_in{{}}.at[{{}}]"}, _constant, suffix)
+    lines = [
+        f"const auto {suffix}_in{i} = load{_load_shape(step.inputs[i])}(p{i}, {index});"
+        for i in _inputs_read(program)
+    ]
+    lines += [f"const auto {name} = {value};" for name, value in speller(program.steps)]
+    for i, entries in _outputs_written(step, program).items():
+        pack = ", ".join(speller.names[x] for x in entries)
+        lines.append(f"{_store(step)}<T, {len(entries)}>(p{i}, {index}, {{{{{pack}}}}});")
+    return lines
+
+
+def _is_truth(node: Scalar) -> bool:
+    while node.op in ("where", "detach"):
+        node = node.args[-1]
+    return node.op in ("lt", "le", "and", "or")
+
+
+def _in_parts(step: Pass, program: Program) -> tuple[list[str], list[str]]:
+    """A `Frame` and functions of it, which hand values on through it; and the statements that run them."""
+    parts = [program.steps[i : i + _PART] for i in range(0, len(program.steps), _PART)]
+    last_use = {x: n for n, part in enumerate(parts) for node in part for x in node.args}
+    written, read = _outputs_written(step, program), _inputs_read(program)
+    places: dict[Scalar, list[str]] = {}
+    for i, entries in written.items():
+        for k, node in enumerate(entries):
+            places.setdefault(node, []).append(f"f.operand{i}.at[{k}]")
+
+    speller = Speller(_SPELLINGS | {"input": "f.operand{}.at[{}]"}, _constant)
+    functions, kept = [], 0
+    for n, part in enumerate(parts):
+        functions.append(f"LIEFM_APART void part{n}(Frame& f) {{")
+        later = {}
+        for node in part:
+            functions += [f"  const auto {name} = {value};" for name, value in speller([node])]
+            name = speller.names[node]
+            functions += [f"  {place} = {name};" for place in places.get(node, ())]
+            if last_use.get(node, n) > n and node.op not in LEAVES:
+                functions.append(f"  f.kept[{kept}] = Vec<T>({name});")
+                later[node] = f"Truth<T>(f.kept[{kept}])" if _is_truth(node) else f"f.kept[{kept}]"
+                kept += 1
+        speller.names.update(later)
+        functions.append("}")
+
+    shapes = step.inputs + step.outputs
+    packs = [f"Pack<T, {math.prod(shapes[i])}> operand{i};" for i in (*read, *written)]
+    statements = [
+        f"Frame& f = *static_cast<Frame*>(ports[{len(shapes)}].data);",
+        *(f"load_into{_load_shape(shapes[i])}(p{i}, i, f.operand{i});" for i in read),
+        *(f"part{n}(f);" for n in range(len(parts))),
+        *(f"{_store(step)}(p{i}, i, f.operand{i});" for i in written),
+    ]
+    return [
+        f"struct Frame {{ {' '.join(packs)} Vec<T> kept[{kept + 1}]; }};",
+        *functions,
+    ], statements
+
+
+def _version(step: Pass, scalar: str) -> list[str]:
+    """A namespace with the pass's body for one type, and the `Version` that describes it."""
+    program = build(step, _TYPES[scalar])
+    ways, entries = _ways(step, program), sum(map(math.prod, step.inputs + step.outputs))
+    if max(program.size, entries) > _LONGEST:
+        (top, statements), ways, frame = _in_parts(step, program), 1, "sizeof(Frame)"
+    else:
+        side_by_side = zip(*(_statements(step, program, way) for way in range(ways)), strict=True)
+        top, statements, frame = [], [" ".join(row) for row in side_by_side], "0"
+    ports = [*_inputs_read(program), *_outputs_written(step, program)]
+    return [
+        f"namespace {{ namespace {step.symbol}_{scalar} {{",
+        f"using T = {scalar};",
+        *top,
+        "void run(const Port* ports, int64_t count) {",
+        f"  const Port {', '.join(f'p{i} = ports[{i}]' for i in ports)};",
+        f"  for (int64_t i = 0; i < count; i += {ways} * lanes<T>) {{",
+        *(f"    {statement}" for statement in statements),
+        "  }",
+        "}",
+        f"constexpr Version version = {{run, {program.size}, {ways}, {frame}}};",
+        "}}",
+    ]
+
+
+def library_source(step: Pass, double: bool) -> str:
+    """The source of a shared library that exports one body, as `liefm_version`."""
+    scalar = "double" if double else "float"
+    exported = f'extern "C" const Version liefm_version = {step.symbol}_{scalar}::version;'
+    return _source("ports.h", [*_version(step, scalar), exported])
 
 
 def _family_source(family: Family) -> str:
     bodies, rows = [], []
-    for step in (step for formula in family.formulas().values() for step in passes(formula)):
-        programs = {scalar: build(step, precision) for scalar, precision in _TYPES.items()}
-        bodies += [_body(step, program, scalar) for scalar, program in programs.items()]
-        versions = (
-            f"{{{step.symbol}_{s}, {len(p.steps)}, {_ways(step, p)}}}" for s, p in programs.items()
-        )
-        rows.append(f'  {{"{step.symbol}", {", ".join(versions)}}},')
+    own = [step for step in PASSES.values() if step.formula.name.startswith(f"{family.name}.")]
+    for step in filter(is_prebuilt, own):
+        bodies += [line for scalar in _TYPES for line in _version(step, scalar)]
+        versions = ", ".join(f"{step.symbol}_{scalar}::version" for scalar in _TYPES)
+        rows.append(f'  {{"{step.symbol}", {versions}}},')
     table = [f"extern const Entry {family.name}_entries[] = {{", *rows, "  {},", "};"]
     return _source("ports.h", [*bodies, *table])
 
@@ -84,11 +161,12 @@ def _family_source(family: Family) -> str:
 def _index_source() -> str:
     tables = [f"{family.name}_entries" for family in FAMILIES]
     return _source(
-        "simd.h",
+        "halves.h",
         [
             *(f"extern const Entry {table}[];" for table in tables),
             f"static const Entry* const tables[] = {{{', '.join(tables)}, nullptr}};",
-            "extern const InstructionSet instruction_set = {vector_bytes, tables};",
+            "extern const InstructionSet instruction_set =",
+            "    {vector_bytes, LIEFM_FLAGS, tables, widen, narrow};",
         ],
     )
 

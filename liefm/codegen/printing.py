@@ -1,9 +1,9 @@
 """What the C++ and Triton printers share: naming values and filling in a table of spellings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from liefm.codegen.program import Program
-from liefm.formulas.scalar import Real, Scalar
+from liefm.formulas.scalar import Scalar
 
 INFIX = {
     "add": "{} + {}",
@@ -19,6 +19,29 @@ INFIX = {
 }
 
 
+class Speller:
+    """Turns steps into (variable, expression) pairs. `names` has an expression for each so far."""
+
+    def __init__(
+        self, spellings: Mapping[str, str], constant: Callable[[float], str], prefix: str = "t"
+    ) -> None:
+        self.names: dict[Scalar, str] = {}
+        self._spellings, self._constant, self._prefix = spellings, constant, prefix
+
+    def __call__(self, steps: Sequence[Scalar]) -> list[tuple[str, str]]:
+        names, assignments = self.names, []
+        for node in steps:
+            if node.op == "constant":
+                names[node] = self._constant(*node.args)
+            elif node.op == "input":
+                names[node] = self._spellings["input"].format(*node.args)
+            else:
+                expression = self._spellings[str(node.op)].format(*[names[x] for x in node.args])
+                names[node] = f"{self._prefix}{len(names)}"
+                assignments.append((names[node], expression))
+        return assignments
+
+
 def spell(
     program: Program,
     spellings: Mapping[str, str],
@@ -26,16 +49,6 @@ def spell(
     prefix: str = "t",
 ) -> tuple[list[tuple[str, str]], list[list[str]]]:
     """The program as (variable, expression) pairs, and the expressions for each output."""
-    names: dict[Scalar, str] = {}
-
-    def name(value: Real) -> str:
-        return names[value] if isinstance(value, Scalar) else constant(float(value))
-
-    assignments: list[tuple[str, str]] = []
-    for node in program.steps:
-        if node.op == "input":
-            names[node] = spellings["input"].format(*node.args)
-        else:
-            names[node] = f"{prefix}{len(assignments)}"
-            assignments.append((names[node], spellings[str(node.op)].format(*map(name, node.args))))
-    return assignments, [[name(x) for x in output] for output in program.outputs]
+    speller = Speller(spellings, constant, prefix)
+    assignments = speller(program.steps)
+    return assignments, [[speller.names[x] for x in output] for output in program.outputs]

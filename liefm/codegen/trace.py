@@ -1,71 +1,81 @@
 """The tape: records scalar operations, shares repeated ones and folds away trivial ones."""
 
-import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from liefm.formulas.scalar import Precision, Primitive, Real, Scalar
 
-_CONSTANT: dict[object, Callable[..., float]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-}
-
-
-def _is(value: Any, number: float) -> bool:
-    return not isinstance(value, Scalar) and value == number
-
-
-def _shortcut(op: str | Primitive, args: Sequence[Any]) -> Real | None:
-    """The result of an operation that needs no instruction. Inputs are known to be finite."""
-    if op in _CONSTANT and not any(isinstance(a, Scalar) for a in args):
-        return _CONSTANT[op](*args)
-    result: Real | None = None
-    match op, args:
-        case ("add", (a, b)) if _is(a, 0) or _is(b, 0):
-            result = b if _is(a, 0) else a
-        case ("sub", (a, b)) if _is(a, 0) or _is(b, 0):
-            result = a if _is(b, 0) else -b
-        case ("mul", (a, b)):
-            for x, y in ((a, b), (b, a)):
-                if not isinstance(x, Scalar) and x in (0, 1, -1):
-                    result = 0.0 if x == 0 else y if x == 1 else -y
-        case ("div", (a, b)) if _is(a, 0) or _is(b, 1):
-            result = a
-        case ("neg", (Scalar(op="neg", args=(a,)),)):
-            result = a
-        case ("where", (_, a, b)) if a is b or (not isinstance(a, Scalar) and _is(b, a)):
-            result = a
-    return result
+# Their arguments are plain data, not values on the tape.
+LEAVES = ("input", "constant")
 
 
 class Trace:
-    """A tape whose `nodes` are in an order in which they can be computed."""
+    """A tape whose nodes are in an order in which they can be computed.
+
+    Numbers become "constant" nodes, so that no result of an operation is a bare float.
+    """
 
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
         self.requirements: list[Real] = []
         self._nodes: dict[tuple[Any, ...], Scalar] = {}
+        self.zero, self.one, self._minus_one = map(self.value, (0.0, 1.0, -1.0))
 
-    def apply(self, op: str | Primitive, *args: Any) -> Real:
-        if (result := _shortcut(op, args)) is not None:
-            return result
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def value(self, x: Real) -> Scalar:
+        if isinstance(x, Scalar):
+            return x
+        return self.node("constant", math.nan if math.isnan(x) else float(x))
+
+    def node(self, op: Any, *args: Any) -> Scalar:
+        """The operation as it stands, with no simplification."""
         key = (op, frozenset(args)) if op in ("add", "mul") else (op, *args)
-        if key not in self._nodes:
-            self._nodes[key] = Scalar(self, op, args)
-        return self._nodes[key]
+        node = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = Scalar(self, op, args)
+        return node
+
+    def apply(self, op: str | Primitive, *args: Any) -> Scalar:
+        if type(op) is not str or op in LEAVES:
+            return self.node(op, *args)
+        values = [x if type(x) is Scalar else self.value(x) for x in args]
+        result = self._shortcut(op, *values)
+        return self.node(op, *values) if result is None else result
+
+    def _shortcut(self, op: str, a: Scalar, *rest: Scalar) -> Scalar | None:
+        """The result of an operation that needs no instruction. Inputs are known to be finite."""
+        zero, one, b = self.zero, self.one, rest[0] if rest else a
+        if op == "mul":
+            for x, y in ((a, b), (b, a)):
+                if x is zero or x is one or x is self._minus_one:
+                    return zero if x is zero else y if x is one else self.apply("neg", y)
+        elif op == "add":
+            return b if a is zero else a if b is zero else None
+        elif op == "sub":
+            return a if b is zero else self.apply("neg", b) if a is zero else None
+        elif op == "div":
+            return a if a is zero or b is one else None
+        elif op == "neg":
+            if a.op == "constant":
+                return self.value(-a.args[0])
+            return a.args[0] if a.op == "neg" else None
+        elif op == "where":
+            return b if b is rest[1] else None
+        elif op == "lt" and a is zero and b.op == "where" and b.args[1:] == (one, zero):
+            return b.args[0]  # a truth value that went through a number
+        return None
 
     def require(self, condition: Real) -> None:
-        if condition not in self.requirements:
-            self.requirements.append(condition)
+        self.requirements.append(condition)
 
     def needed_for(self, results: Iterable[Real]) -> list[Scalar]:
         needed = set(results)
         for node in reversed(self._nodes.values()):
             if node in needed:
-                needed.update(a for a in node.args if isinstance(a, Scalar))
+                needed.update(node.args)
         return [node for node in self._nodes.values() if node in needed]
 
 
@@ -76,14 +86,16 @@ class Lowering(Trace):
         super().__init__(precision)
         self._native = native
 
-    def apply(self, op: str | Primitive, *args: Any) -> Real:
+    def apply(self, op: str | Primitive, *args: Any) -> Scalar:
         if not isinstance(op, Primitive):
             return super().apply(op, *args)
-        return super().apply(op.name, *args) if op.name in self._native else op.body(*args)
+        if op.name in self._native:
+            return super().apply(op.name, *args)
+        return self.value(op.body(*args))
 
-    def replay(self, trace: Trace, results: Sequence[Real]) -> list[Real]:
-        copies: dict[Any, Real] = {}
+    def replay(self, trace: Trace, results: Sequence[Scalar]) -> list[Scalar]:
+        copies: dict[Scalar, Scalar] = {}
         for node in trace.needed_for(results):
-            args = (copies[a] if isinstance(a, Scalar) else a for a in node.args)
+            args = [copies[a] if type(a) is Scalar else a for a in node.args]
             copies[node] = self.apply(node.op, *args)
-        return [copies.get(result, result) for result in results]
+        return [copies[result] for result in results]

@@ -1,7 +1,8 @@
 """Prints a Triton kernel for one pass and one memory layout."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,6 +10,8 @@ from liefm.codegen.printing import INFIX, spell
 from liefm.codegen.program import Pass, build
 from liefm.formulas.family import Shape
 from liefm.formulas.scalar import Precision
+
+_TILE = 16
 
 
 class Pattern(IntEnum):
@@ -25,7 +28,8 @@ class Pattern(IntEnum):
 class Tuning:
     """A tile moves whole elements in one masked `[block, 2^k]` access, not an entry at a time.
 
-    Elements whose size is a power of two fill their tile, and are always loaded as one.
+    A tile has at most 16 entries of each element. Elements that fill their tiles are always
+    loaded by them.
     """
 
     block: int = 128
@@ -62,7 +66,8 @@ class Variant:
         names = ["count", *(f"size{d}" for d in range(self.rank - 1))]
         for i, pattern in enumerate(self.patterns):
             if pattern in (Pattern.STRIDED, Pattern.SUMMED):
-                names += [*(f"step{i}_{d}" for d in range(self.rank)), f"down{i}", f"across{i}"]
+                names += [f"step{i}_{d}" for d in range(self.rank)]
+                names += [f"stride{i}_{d}" for d in range(len(self.shapes[i]))]
         return names
 
 
@@ -75,6 +80,7 @@ def _spellings(variant: Variant) -> dict[str, str]:
         "where": "tl.where({}, {}, {})",
         "fma": "tl.fma({}, {}, {})",
         "abs": "tl.abs({})",
+        "merge": "tl.abs({}) + tl.abs({})",
         # In float32 the plain forms are approximate.
         "sqrt": "tl.sqrt_rn({})" if single else "tl.sqrt({})",
         "div": "tl.div_rn({}, {})" if single else "{} / {}",
@@ -87,11 +93,14 @@ def _width(entries: int) -> int:
     return 1 << (entries - 1).bit_length()
 
 
-def _tile(i: int, entries: int) -> tuple[str, str]:
-    """The pointers and the mask of a packed operand's tile."""
-    column = f"tl.arange(0, {_width(entries)})[None, :]"
-    pointers = f"p{i} + first * {entries} + (lane[:, None] * {entries} + {column})"
-    return pointers, "live[:, None]" + f" & ({column} < {entries})" * (entries < _width(entries))
+def _tiles(i: int, entries: int) -> Iterator[tuple[range, str, str]]:
+    """The entries, the pointers and the mask of each of a packed operand's tiles."""
+    for start in range(0, entries, _TILE):
+        count = min(entries - start, _TILE)
+        column = f"tl.arange(0, {_width(count)})[None, :]"
+        pointers = f"p{i} + first * {entries} + (lane[:, None] * {entries} + {start} + {column})"
+        mask = "live[:, None]" + f" & ({column} < {count})" * (count < _width(count))
+        yield range(start, start + count), pointers, mask
 
 
 def _joined(values: Sequence[str]) -> str:
@@ -113,31 +122,38 @@ def _split(tile: str, names: Sequence[str]) -> list[str]:
 
 def _entry_offsets(variant: Variant, i: int) -> tuple[list[str], list[str]]:
     """Lines that set `at{i}` to each element's offset, and each entry's offset from it."""
-    rows, columns = (1, 1, *variant.shapes[i])[-2:]
+    shape = variant.shapes[i]
     if variant.patterns[i] == Pattern.PACKED:
-        entries = rows * columns
+        entries = math.prod(shape)
         return [f"at{i} = first * {entries} + lane * {entries}"], [str(k) for k in range(entries)]
     terms = " + ".join(f"index{d}.to(tl.int64) * step{i}_{d}" for d in range(variant.rank))
-    down, across = (f"tl.cast({name}{i}, tl.int64)" for name in ("down", "across"))
-    offsets = [f"({r} * {down} + {c} * {across})" for r in range(rows) for c in range(columns)]
-    return [f"at{i} = {terms}"], offsets
+    strides = [f"apart{i}_{d} = tl.cast(stride{i}_{d}, tl.int64)" for d in range(len(shape))]
+    offsets = [
+        " + ".join(f"{n} * apart{i}_{d}" for d, n in enumerate(index)) or "0"
+        for index in itertools.product(*map(range, shape))
+    ]
+    return [f"at{i} = {terms}", *strides], [f"({offset})" for offset in offsets]
 
 
 def _load(variant: Variant, i: int) -> list[str]:
     entries, pattern = math.prod(variant.shapes[i]), variant.patterns[i]
     if pattern == Pattern.NUMBER:
         return [f"in{i}_0 = tl.full([BLOCK], p{i}, {variant.dtype})"]
-    tiled = variant.tuning.tile_loads or entries == _width(entries)
+    # Half precision is widened here, and `tl.store` rounds to its pointer's type.
+    widened = f".to({variant.dtype})"
+    tiled = variant.tuning.tile_loads or entries == _width(entries) or entries % _TILE == 0
     if pattern == Pattern.PACKED and tiled and entries > 1:
-        pointers, mask = _tile(i, entries)
-        shape = ", ".join(["BLOCK", *"2" * (entries - 1).bit_length()])
-        return [
-            f"tile{i} = tl.reshape(tl.load({pointers}, mask={mask}), [{shape}])",
-            *_split(f"tile{i}", [f"in{i}_{k}" for k in range(_width(entries))]),
-        ]
+        lines = []
+        for held, pointers, mask in _tiles(i, entries):
+            tile, shape = f"tile{i}_{held.start}", ["BLOCK", *"2" * (len(held) - 1).bit_length()]
+            loaded = f"tl.load({pointers}, mask={mask}){widened}"
+            lines.append(f"{tile} = tl.reshape({loaded}, [{', '.join(shape)}])")
+            lines += _split(tile, [f"in{i}_{held.start + k}" for k in range(_width(len(held)))])
+        return lines
     lines, offsets = _entry_offsets(variant, i)
     return lines + [
-        f"in{i}_{k} = tl.load(p{i} + at{i} + {o}, mask=live)" for k, o in enumerate(offsets)
+        f"in{i}_{k} = tl.load(p{i} + at{i} + {offset}, mask=live){widened}"
+        for k, offset in enumerate(offsets)
     ]
 
 
@@ -148,10 +164,12 @@ def _store(variant: Variant, i: int, values: list[str]) -> list[str]:
     if variant.step.formula.is_mask:
         values = [f"{values[0]} > 0"]
     if pattern == Pattern.PACKED and variant.tuning.tile_stores and len(values) > 1:
-        pointers, mask = _tile(i, len(values))
-        width = _width(len(values))
-        tile = _joined((values * 2)[:width])
-        return [f"tl.store({pointers}, tl.reshape({tile}, [BLOCK, {width}]), mask={mask})"]
+        lines = []
+        for held, pointers, mask in _tiles(i, len(values)):
+            width = _width(len(held))
+            tile = _joined((values[held.start : held.stop] * 2)[:width])
+            lines.append(f"tl.store({pointers}, tl.reshape({tile}, [BLOCK, {width}]), mask={mask})")
+        return lines
     lines, offsets = _entry_offsets(variant, i)
     if pattern != Pattern.SUMMED:
         pairs = zip(offsets, values, strict=True)

@@ -49,7 +49,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Scalar, Real], Real]:
     return method
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Scalar:
     """One number, or one truth value, of one element."""
 
@@ -78,14 +78,17 @@ Real: TypeAlias = Scalar | float
 
 
 def _tape(args: Sequence[Any]) -> Tape:
-    return next(a.tape for a in args if isinstance(a, Scalar))
+    for a in args:
+        if isinstance(a, Scalar):
+            return a.tape
+    raise TypeError(f"an operation in a formula needs a traced value, got only numbers: {args}")
 
 
 def apply(op: str | Primitive, *args: Any) -> Real:
     return _tape(args).apply(op, *args)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Primitive:
     """A function with a derivative rule of its own, which replaces differentiating its body.
 
@@ -114,7 +117,7 @@ def precision(*values: Real) -> Precision:
 
 
 def require(*conditions: Real) -> None:
-    """Where a condition fails, the element's whole result is NaN and its gradient is 0."""
+    """Where a condition fails, the element's whole result is NaN, and so are its derivatives."""
     for condition in conditions:
         _tape(conditions).require(condition)
 
@@ -124,7 +127,9 @@ def where(condition: Real, a: Real, b: Real) -> Real:
 
 
 def both(first: Real, *rest: Real) -> Real:
-    return apply("and", first, both(*rest)) if rest else first
+    for condition in rest:
+        first = apply("and", first, condition)
+    return first
 
 
 def either(a: Real, b: Real) -> Real:
@@ -174,3 +179,11 @@ def finite(*values: Real) -> Real:
     for value in values:
         poison = fma(value, 0.0, poison)
     return poison <= 0.0
+
+
+@primitive(lambda *values: ())
+def all_zero(first: Real, *rest: Real) -> Real:
+    """True if every value is exactly 0."""
+    for value in rest:
+        first = apply("merge", first, value)  # any number that is 0 just when both are
+    return abs(first) <= 0.0

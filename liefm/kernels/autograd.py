@@ -1,98 +1,205 @@
 """The one wrapper that makes a formula a differentiable function of tensors.
 
 A plain call goes straight to the kernel, which costs about as much as one built-in operation.
-Anything that watches or transforms the call gets the registered operator instead.
+Anything that watches or transforms the call gets the registered operator instead. A derivative of
+a pass is another pass, so the same rules serve every order.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from liefm.codegen.program import Pass
 from liefm.formulas.family import Formula
-from liefm.kernels.library import EVERY_OUTPUT, Registered, wanted_bits
+from liefm.kernels import launch, library, private
+from liefm.kernels.launch import Results, kernel_of
+from liefm.kernels.library import dispatch
 from liefm.kernels.operands import as_tensors, convert
 
-_bits = cache(wanted_bits)
+# One vector of such elements takes about 6 MB of buffers.
+MOST_ENTRIES = 100_000
 
 
-def _recorder(forward: Registered, backward: Registered) -> Callable[..., Any]:
-    """A function that runs `forward` and puts `backward` in autograd's graph."""
-    shapes = forward.step.outputs
-
-    def compute(ctx: Any, *operands: Any) -> Any:
-        ctx.numbers = operands[-1:] if isinstance(operands[-1], float) else ()
-        ctx.save_for_backward(*operands[: len(operands) - len(ctx.numbers)])
-        if len(shapes) > 1:
-            ctx.set_materialize_grads(False)
-        result = NotImplemented if is_dynamo_compiling() else forward.kernel.attempt(operands)
-        return forward.below_autograd(*as_tensors(operands)) if result is NotImplemented else result
-
-    def pull_back(ctx: Any, *cotangents: Any) -> Any:
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
-        if len(shapes) > 1:
-            pairs = zip(cotangents, shapes, strict=True)
-            cotangents = tuple(saved[0].new_zeros(shape) if x is None else x for x, shape in pairs)
-        operands = saved + ctx.numbers + cotangents
-        # How a broadcast operand's gradient is summed depends on threads, and on a GPU on chance.
-        if len(saved) > 1 and torch.are_deterministic_algorithms_enabled():
-            return _in_fixed_order(backward, as_tensors(operands), wanted)
-        if not is_dynamo_compiling():
-            result = backward.kernel.run(operands, _bits(wanted), True)
-            if type(result) is tuple:
-                return result
-        gradients = iter(backward.operator(*as_tensors(operands), wanted))
-        return tuple(next(gradients) if want else None for want in wanted)
-
-    members = {"forward": staticmethod(compute), "backward": staticmethod(pull_back)}
-    function: Any = type(forward.step.symbol, (torch.autograd.Function,), members)
-    # The Python layer of `apply` serves torch.func alone, and costs as much as the whole kernel.
+def _direct_apply(function: Any) -> Callable[..., Any]:
+    """The Python layer of `apply` serves torch.func alone, and costs as much as a whole kernel."""
     return super(torch.autograd.Function, function).apply
 
 
-def _in_fixed_order(backward: Registered, operands: list[Tensor], wanted: tuple[bool, ...]) -> Any:
-    pairs = list(zip(operands, backward.step.inputs, strict=True))
+def _or_zeros(given: Sequence[Any], shapes: Sequence[Any], like: Tensor) -> tuple[Tensor, ...]:
+    pairs = zip(given, shapes, strict=True)
+    return tuple([like.new_zeros(shape) if x is None else x for x, shape in pairs])
+
+
+@cache
+def _reversed(step: Pass, wanted: tuple[bool, ...], used: tuple[bool, ...]) -> tuple[Pass, Any]:
+    backward = step.derive(True, wanted, used)
+    return backward, None if step.derivatives else kernel_of(backward)
+
+
+def _pull_back(step: Pass, operands: Any, cotangents: Any, wanted: tuple[bool, ...]) -> Any:
+    used: tuple[bool, ...] = ()
+    if len(cotangents) > 1:
+        used = tuple([x is not None for x in cotangents])
+        if not any(used):
+            return (None,) * len(wanted)
+        if not all(used):
+            cotangents = _or_zeros(cotangents, step.outputs, cotangents[used.index(True)])
+    if is_dynamo_compiling():
+        backward, kernel = step.derive(True, wanted, used), None
+    else:
+        backward, kernel = _reversed(step, wanted, used)
+    # How a broadcast operand's gradient is summed depends on threads, and on a GPU on chance.
+    if len(operands) > 1 and torch.are_deterministic_algorithms_enabled():
+        return _in_fixed_order(backward, as_tensors(step.formula, operands + cotangents))
+    result = None if kernel is None else kernel.run(operands + cotangents, True)
+    if type(result) is tuple:
+        return result
+    return tuple(dispatch(backward, as_tensors(step.formula, operands + cotangents)))
+
+
+def _in_fixed_order(backward: Pass, operands: list[Tensor]) -> tuple[Any, ...]:
+    pairs = list(zip(operands, backward.inputs, strict=True))
     batch = torch.broadcast_shapes(*(x.shape[: x.dim() - len(shape)] for x, shape in pairs))
-    gradients = iter(backward.operator(*(x.expand(batch + shape) for x, shape in pairs), wanted))
+    gradients = dispatch(backward, [x.expand(batch + shape) for x, shape in pairs])
     return tuple(
-        next(gradients).sum_to_size(x.shape) if want else None
-        for x, want in zip(operands, wanted, strict=False)
+        None if y is None else y.sum_to_size(x.shape)
+        for x, y in zip(operands, gradients, strict=False)
     )
 
 
+def _beneath_autograd(step: Pass, tensors: Sequence[Tensor]) -> Results:
+    if not private.below_autograd:
+        return launch.plainly(step, tensors)
+    with private.below_autograd():
+        return dispatch(step, tensors)
+
+
+class Operator(torch.autograd.Function):
+    """An operator's node in the graph of one level of `torch.func`, or in autograd's own.
+
+    torch switches differentiation off inside `forward` and `jvp`. They switch it on again, or
+    the levels outside this one would get zeros.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, step: Pass, modes: tuple[bool, bool], *tensors: Tensor) -> Any:
+        ctx.step = step
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        with torch.set_grad_enabled(modes[0]), private.enable_forward_mode(modes[1]):
+            return tuple(_beneath_autograd(step, tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        wanted = ctx.needs_input_grad[2:]
+        if cotangents[0] is None and len(cotangents) == 1:
+            return (None,) * (len(wanted) + 2)
+        return None, None, *_pull_back(ctx.step, ctx.saved_tensors, cotangents, wanted)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        step, tangents = ctx.step, tangents[2:]
+        moving = [x is not None for x in tangents]
+        with private.enable_forward_mode(True):
+            primals = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
+            tangents = _or_zeros(tangents, step.inputs, primals[moving.index(True)])
+            return tuple(dispatch(step.derive(False, moving), [*primals, *tangents]))
+
+
+_record_operator = _direct_apply(Operator)
+
+
+def _differentiate(step: Pass, tensors: Sequence[Tensor]) -> Results:
+    """What the operators do at autograd's place in the dispatcher."""
+    grad_mode = torch.is_grad_enabled()
+    # A compiler's stand-ins may hold tangents while torch's own flag for forward mode is off.
+    tracked = private.transforming() or any(
+        (grad_mode and x.requires_grad) or type(x) not in (Tensor, torch.nn.Parameter)
+        for x in tensors
+    )
+    if not (tracked and step.formula.differentiable):
+        return _beneath_autograd(step, tensors)
+    if not private.can_record:
+        return launch.plainly(step, tensors)
+    with private.allow_function_in_transforms():
+        return _record_operator(step, (grad_mode, private.forward_mode_enabled()), *tensors)
+
+
+library.define_run(_differentiate)
+
+
+def _recorder(step: Pass) -> Callable[..., Any]:
+    """A function that runs the kernel and puts its node in autograd's graph, for plain calls."""
+    run, several = kernel_of(step).run, len(step.outputs) > 1
+    scalars = [i for i, shape in enumerate(step.inputs) if not shape]
+
+    def forward(ctx: Any, *operands: Any) -> Any:
+        ctx.numbers = scalars and [
+            (i, operands[i]) for i in scalars if isinstance(operands[i], float)
+        ]
+        ctx.save_for_backward(
+            *([x for x in operands if not isinstance(x, float)] if ctx.numbers else operands)
+        )
+        if several:
+            ctx.set_materialize_grads(False)
+        result = run(operands, False)
+        if result is NotImplemented:  # there is no compiler
+            results = launch.compute(step, as_tensors(step.formula, operands))
+            return tuple(results) if several else results[0]
+        return result
+
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        operands = ctx.saved_tensors
+        for i, number in ctx.numbers:
+            operands = (*operands[:i], number, *operands[i:])
+        return _pull_back(step, operands, cotangents, ctx.needs_input_grad)
+
+    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return _direct_apply(type(step.symbol, (torch.autograd.Function,), members))
+
+
 def wrap(formula: Formula) -> Callable[..., Any]:
-    forward = Registered(Pass(formula, backward=False))
-    attempt, operator = forward.kernel.attempt, forward.operator
-    if formula.differentiable:
-        backward = Registered(Pass(formula, backward=True))
-        backward.differentiate_with(None)
-        record = _recorder(forward, backward)
-    else:
+    """The formula as a function of tensors. Unless it is prebuilt, its first call compiles it."""
+    step, several = Pass(formula), len(formula.outputs) > 1
+    sizes = [math.prod(shape) for shape in step.inputs + step.outputs]
+    if min(sizes) < 1 or sum(sizes) > MOST_ENTRIES:
+        raise ValueError(
+            f"{formula.call}: each element needs at least 1 entry, and all together at most "
+            f"{MOST_ENTRIES:,}, but their shapes are {step.inputs} -> {step.outputs}"
+        )
+    library.register(formula, _differentiate)
+    kernel = kernel_of(step)
+    attempt = kernel.attempt
+    recorder = _recorder(step) if formula.differentiable else None
 
-        def record(*operands: Any) -> Any:
-            return forward.kernel.run(operands, EVERY_OUTPUT, False)
+    def through_operator(operands: Sequence[Any]) -> Any:
+        results = dispatch(step, as_tensors(formula, operands))
+        return tuple(results) if several else results[0]
 
-    forward.differentiate_with(record)
+    def record(*operands: Any) -> Any:
+        if recorder:
+            return recorder(*operands)
+        with torch.no_grad():
+            return call(*operands)
 
     def converted(given: tuple[Any, ...]) -> Any:
-        operands, dtype = convert(formula, given)
-        result = NotImplemented if is_dynamo_compiling() else attempt(tuple(operands))
+        operands = convert(formula, given)
+        result = NotImplemented if is_dynamo_compiling() else kernel.run(operands, True)
         if result is None:
-            result = record(*operands)
-        elif result is NotImplemented:
-            result = operator(*as_tensors(operands))
-        if isinstance(result, tuple):
-            return tuple(x.to(dtype) for x in result)
-        return result if formula.is_mask else result.to(dtype)
+            return record(*operands)
+        return through_operator(operands) if result is NotImplemented else result
 
     def call(*operands: Any) -> Any:
         result = NotImplemented if is_dynamo_compiling() else attempt(operands)
         if result is None:
-            return record(*operands)
+            return (recorder or record)(*operands)
         return converted(operands) if result is NotImplemented else result
 
     return call

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from liefm.kernels import _native, gpu
+from liefm.kernels import _native, gpu, jit, private
 
 _INDICES = {name: i for i, name in enumerate(_native.instruction_sets())}
 _INDICES |= {"triton": -1, "torch": -2}
@@ -47,8 +47,11 @@ def use(name: str) -> Iterator[None]:
 _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _native.connect(
     torch,
-    torch._C._dynamo.guards._empty_strided_cpu,  # type: ignore[attr-defined]
+    private.empty_strided_cpu,
+    private.questions,
+    private.switches,
     ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0,
     gpu.launch,
+    jit.compile_body,
 )
 _choose(os.environ.get("LIEFM_BACKEND") or instruction_sets()[0])

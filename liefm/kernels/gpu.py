@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from liefm.codegen.program import PASSES
+from liefm.codegen.program import Pass
 from liefm.codegen.triton import Pattern, Tuning, Variant, source
 from liefm.formulas.scalar import DOUBLE, SINGLE
 
@@ -37,15 +37,16 @@ def on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
 
 @cache
 def _kernel(
-    symbol: str, double: bool, patterns: bytes, rank: int, wide: bool, tuning: Tuning
+    step: Pass, double: bool, patterns: bytes, rank: int, wide: bool, tuning: Tuning
 ) -> Any:
     precision = DOUBLE if double else SINGLE
-    variant = Variant(PASSES[symbol], precision, tuple(map(Pattern, patterns)), rank, wide, tuning)
-    return jit(symbol, source(variant))
+    variant = Variant(step, precision, tuple(map(Pattern, patterns)), rank, wide, tuning)
+    return jit(step.symbol, source(variant))
 
 
 def launch(
-    symbol: str,
+    step: Pass,
+    double: bool,
     operands: Sequence[Any],
     outputs: Sequence[Tensor | None],
     patterns: bytes,
@@ -53,14 +54,13 @@ def launch(
     integers: Sequence[int],
 ) -> None:
     """Queues one kernel on the operands' device and its current stream. The caller is C++."""
-    first, count, block = operands[0], integers[0], tuning.block
-    kernel = _kernel(
-        symbol, first.dtype is torch.float64, patterns, rank, count + block >= 2**31, tuning
-    )
-    with on_device_of(first):
+    count, block = integers[0], tuning.block
+    kernel = _kernel(step, double, patterns, rank, count + block >= 2**31, tuning)
+    written = [output for output in outputs if output is not None]
+    with on_device_of(written[0]):
         kernel[((count + block - 1) // block,)](
             *operands,
-            *[output for output in outputs if output is not None],
+            *written,
             *integers,
             block,
             **({"num_warps": tuning.warps} if torch.version.hip else tuning.options()),

@@ -1,123 +1,107 @@
-"""Registers each pass as `torch.ops.liefm.<symbol>`, for compilers, transforms and subclasses.
+"""The operators in `torch.ops.liefm`, for compilers, transforms and subclasses.
+
+A built-in op has an operator of its own name. Derivatives and fused functions share `run`, which
+names its pass in two strings, so that a graph from a compiler's cache finds it in any process.
 
 `torch.library.custom_op` is not used: under it `torch.func.jvp` silently returns zeros.
 """
 
+import json
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from liefm.codegen.program import Pass
-from liefm.kernels import _native, backend, operands, plain
+from liefm.codegen.program import Derivative, Pass
+from liefm.formulas.catalog import FORMULAS
+from liefm.formulas.family import Formula
+from liefm.kernels import batching, launch
+from liefm.kernels.launch import Results
 
 _LIBRARY = torch.library.Library("liefm", "DEF")
-EVERY_OUTPUT = 255
+_formulas: dict[str, Formula] = {}
+_named: dict[str, Any] = {}
 
 
-def transforming() -> bool:
-    """True under `torch.func` or forward mode, whose derivatives the kernels do not have."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+def _spelling(step: Pass) -> str:
+    return f"[{', '.join([_spelt(d) for d in step.derivatives])}]"
 
 
-def wanted_bits(wanted: Sequence[bool]) -> int:
-    return sum(1 << i for i, want in enumerate(wanted) if want)
+def _spelt(d: Derivative) -> str:
+    inputs, outputs = ["".join(["1" if mark else "0" for mark in marks]) for marks in d[1:]]
+    return f'["{"reverse" if d.reverse else "forward"}", "{inputs}", "{outputs}"]'
 
 
-class Registered:
-    """One pass: its compiled kernel, and the operator that reaches it through the dispatcher.
-
-    A backward operator takes a last argument `wanted`, and returns those gradients alone.
-    """
-
-    def __init__(self, step: Pass) -> None:
-        self.step = step
-        self.kernel = _native.Kernel(
-            step.symbol, step.inputs, step.outputs, step.backward, step.formula.is_mask
+@cache
+def step_named(name: str, derivatives: str) -> Pass:
+    """The pass that `run`'s two strings name."""
+    if name not in _formulas:
+        raise LookupError(
+            f"liefm knows no op {name!r}: call its fused function once in this process"
         )
-        names = [*step.formula.parameters, *(f"grad{i}" for i in range(len(step.formula.outputs)))]
-        takes = [f"Tensor {name}" for name in names[: len(step.inputs)]]
-        gives = ", ".join(["Tensor"] * len(step.outputs))
-        if step.backward:
-            takes, gives = [*takes, "bool[] wanted"], "Tensor[]"
-        schema = f"{step.symbol}({', '.join(takes)}) -> ({gives})"
-        _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        self.operator = getattr(torch.ops.liefm, step.symbol).default
-        _LIBRARY.impl(step.symbol, self._compute, "CompositeExplicitAutograd")
-        _LIBRARY.impl(step.symbol, self._allocate, "Meta")
-        # The older vmap, behind `is_grads_batched` and `jacobian(vectorize=True)`.
-        _LIBRARY.impl(step.symbol, self.plainly, "Batched")
-        if not step.backward:
-            torch.library.register_vmap(self.operator, self._vmap, lib=_LIBRARY)
+    found = [
+        Derivative(mode == "reverse", *(tuple(c == "1" for c in text) for text in marks))
+        for mode, *marks in json.loads(derivatives)
+    ]
+    return Pass(_formulas[name], tuple(found))
 
-    def differentiate_with(self, record: Callable[..., Any] | None) -> None:
-        """`record` makes autograd's node. With None, derivatives come from the PyTorch path."""
 
-        def route(*arguments: Any) -> Any:
-            tensors = arguments[: len(self.step.inputs)]
-            if self.step.formula.differentiable:
-                if transforming():
-                    return self.plainly(*arguments)
-                if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-                    return (record or self.plainly)(*arguments)
-            return self.below_autograd(*arguments)
+def dispatch(step: Pass, tensors: Sequence[Tensor]) -> Results:
+    """Runs a pass through its operator."""
+    name = step.formula.name
+    if not step.derivatives and name in _named:
+        return launch.as_results(_named[name](*tensors))
+    results = iter(torch.ops.liefm.run.default(name, _spelling(step), list(tensors)))
+    return [next(results) if want else None for want in step.wanted]
 
-        _LIBRARY.impl(self.step.symbol, route, "Autograd")
 
-    def below_autograd(self, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return self.operator(*arguments)
+def _define(
+    schema: str,
+    read: Callable[..., tuple[Pass, Sequence[Tensor]]],
+    pack: Callable[[Results], Any],
+    differentiate: batching.Dispatch,
+) -> Any:
+    """`read` finds the pass and the operands in the operator's arguments, and `pack` returns results."""
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    operator = getattr(torch.ops.liefm, name).default
 
-    def plainly(self, *arguments: Any) -> Any:
-        self._batch_shape(arguments)
-        return self._returned(
-            plain.evaluate(self.step, arguments[: len(self.step.inputs)]), arguments
+    def adapted(handler: batching.Dispatch) -> Callable[..., Any]:
+        return lambda *arguments: pack(handler(*read(*arguments)))
+
+    def vmap(info: Any, dims: Any, *arguments: Any) -> Any:
+        step, tensors = read(*arguments)
+        dims = dims[-1] if name == "run" else dims
+        return pack(batching.mapped(dispatch, step, info.batch_size, dims, tensors)), 0
+
+    _LIBRARY.impl(name, adapted(launch.compute), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, adapted(launch.allocate), "Meta")
+    _LIBRARY.impl(name, adapted(differentiate), "Autograd")
+    _LIBRARY.impl(name, adapted(partial(batching.mapped_by_autograd, dispatch)), "Batched")
+    torch.library.register_vmap(operator, vmap, lib=_LIBRARY)
+    return operator
+
+
+def define_run(differentiate: batching.Dispatch) -> None:
+    _define(
+        "run(str name, str derivatives, Tensor[] operands) -> Tensor[]",
+        lambda name, derivatives, tensors: (step_named(name, derivatives), tensors),
+        lambda results: [x for x in results if x is not None],
+        differentiate,
+    )
+
+
+def register(formula: Formula, differentiate: batching.Dispatch) -> None:
+    """Makes a formula known to the operators. `differentiate` is its rule for autograd."""
+    if _formulas.setdefault(formula.name, formula) is not formula:
+        raise ValueError(f"there is already an op named {formula.name}")
+    if FORMULAS.get(formula.name) is formula:
+        step = Pass(formula)
+        takes = ", ".join(f"Tensor {name}" for name in formula.parameters)
+        _named[formula.name] = _define(
+            f"{formula.symbol}({takes}) -> ({', '.join(['Tensor'] * len(formula.outputs))})",
+            lambda *tensors: (step, tensors),
+            lambda results: results[0] if len(results) == 1 else tuple(results),
+            differentiate,
         )
-
-    def _returned(self, results: Sequence[Tensor], arguments: Sequence[Any]) -> Any:
-        if self.step.backward:
-            return [x for x, want in zip(results, arguments[-1], strict=True) if want]
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _batch_shape(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        formula = self.step.formula
-        given = arguments[: len(formula.inputs)]
-        operands.convert(formula, given)
-        return operands.batch_shape(formula, given)
-
-    def _compute(self, *arguments: Any) -> Any:
-        tensors, backward = arguments[: len(self.step.inputs)], self.step.backward
-        result = self.kernel.run(
-            tensors, wanted_bits(arguments[-1]) if backward else EVERY_OUTPUT, False
-        )
-        if result is not NotImplemented:
-            return self._returned(result, arguments) if backward else result
-        self._batch_shape(arguments)
-        if backend.current() != "torch" and tensors[0].device.type in ("cpu", "cuda"):
-            raise TypeError(f"{self.operator} takes tensors that are all float32 or all float64")
-        with torch.no_grad():
-            return self.plainly(*arguments)
-
-    def _allocate(self, *arguments: Any) -> Any:
-        first, batch = arguments[0], self._batch_shape(arguments)
-        if self.step.backward:
-            shapes = [x.shape for x in arguments[: len(self.step.outputs)]]
-        else:
-            shapes = [(*batch, *shape) for shape in self.step.outputs]
-        dtype = torch.bool if self.step.formula.is_mask else first.dtype
-        return self._returned([first.new_empty(shape, dtype=dtype) for shape in shapes], arguments)
-
-    def _vmap(self, info: Any, dims: Sequence[int | None], *tensors: Tensor) -> Any:
-        """The mapped dimension becomes a leading batch dimension, so `vmap` keeps the kernel."""
-        ranks = [
-            x.dim() - len(shape) - (dim is not None)
-            for x, shape, dim in zip(tensors, self.step.inputs, dims, strict=True)
-        ]
-        moved = [
-            x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (max(ranks) - rank))]
-            for x, dim, rank in zip(tensors, dims, ranks, strict=True)
-        ]
-        result = self.operator(*moved)
-        return result, (0,) * len(result) if isinstance(result, tuple) else 0

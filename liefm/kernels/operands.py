@@ -40,30 +40,57 @@ def check_count(call: str, name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def batch_shape(formula: Formula, operands: Sequence[Tensor]) -> tuple[int, ...]:
-    batches = [x.shape[: x.dim() - len(s)] for x, s in zip(operands, formula.inputs, strict=True)]
+def batch_shape(
+    formula: Formula, operands: Sequence[Tensor], shapes: Sequence[Shape]
+) -> tuple[int, ...]:
+    """`operands` are the formula's, and then any tangents and cotangents."""
+    batches = [x.shape[: x.dim() - len(s)] for x, s in zip(operands, shapes, strict=True)]
     try:
         return tuple(torch.broadcast_shapes(*batches))
     except RuntimeError:
         listed = ", ".join(
-            f"{n} has {tuple(b)}" for n, b in zip(formula.parameters, batches, strict=True)
+            f"{n} has {tuple(b)}" for n, b in zip(formula.parameters, batches, strict=False)
         )
         raise ValueError(f"{formula.call}: batch shapes must broadcast, but {listed}") from None
+
+
+def principals(formula: Formula) -> list[int]:
+    """The operands that decide the result's dtype. Scalars, such as times, do only on their own."""
+    shapes = formula.inputs
+    return [i for i, shape in enumerate(shapes) if shape] or list(range(len(shapes)))
+
+
+def _leader(formula: Formula, operands: Sequence[Any]) -> int:
+    found = principals(formula)
+    tensors = [i for i in found if formula.inputs[i] or _is_float_tensor(operands[i])]
+    return (tensors or found)[0]
+
+
+def _is_float_tensor(x: object) -> bool:
+    return isinstance(x, Tensor) and x.is_floating_point()
+
+
+def leader(formula: Formula, operands: Sequence[Any]) -> Tensor:
+    """The operand whose device the result is on."""
+    return operands[_leader(formula, operands)]
 
 
 def _autocasting(device: torch.device) -> bool:
     return device.type != "meta" and torch.is_autocast_enabled(device.type)
 
 
-def convert(formula: Formula, operands: Sequence[Any]) -> tuple[list[Any], torch.dtype]:
-    """Operands of one device and of float32 or float64, and the dtype that the result should have.
+def check(formula: Formula, operands: Sequence[Any], mixed: bool = False) -> torch.dtype:
+    """Raises for operands that the op does not take, and gives its result's dtype.
 
-    A scalar operand, such as a time, may be a number or a real tensor of any dtype.
+    A scalar operand, such as a time, may be a number or a real tensor of any dtype. Half precision
+    may meet other dtypes if `mixed`, or under autocast, where a network gives half precision and
+    its state stays float32.
     """
-    call, names = formula.call, formula.parameters
-    first = check_tensor(call, names[0], operands[0], formula.inputs[0])
+    call, names, shapes = formula.call, formula.parameters, formula.inputs
+    lead, deciding = _leader(formula, operands), principals(formula)
+    first = check_tensor(call, names[lead], operands[lead], shapes[lead])
     dtype = first.dtype
-    for name, x, shape in zip(names, operands, formula.inputs, strict=True):
+    for i, (name, x, shape) in enumerate(zip(names, operands, shapes, strict=True)):
         if shape:
             check_tensor(call, name, x, shape)
         elif not isinstance(x, Tensor | Real | torch.SymFloat | torch.SymInt) or (
@@ -77,24 +104,41 @@ def convert(formula: Formula, operands: Sequence[Any]) -> tuple[list[Any], torch
         if x.device != first.device and not (x.dim() == 0 and x.is_cpu):
             raise ValueError(
                 f"{call}: operands must share a device, "
-                f"but {names[0]} is on {first.device} and {name} on {x.device}"
+                f"but {names[lead]} is on {first.device} and {name} on {x.device}"
             )
-        if shape and x.dtype != dtype:
-            # Under autocast a network gives half precision, and its state stays float32.
-            if not (_autocasting(x.device) and (x.dtype in HALVES or dtype in HALVES)):
+        if x.dtype != dtype and i in deciding and x.is_floating_point():
+            if not ((mixed or _autocasting(x.device)) and (x.dtype in HALVES or dtype in HALVES)):
                 raise TypeError(
                     f"{call}: operands must share a dtype, "
-                    f"but {names[0]} is {first.dtype} and {name} is {x.dtype}"
+                    f"but {names[lead]} is {first.dtype} and {name} is {x.dtype}"
                 )
             dtype = torch.promote_types(dtype, x.dtype)
-    working = torch.float32 if dtype in HALVES else dtype
-    return [_converted(x, first.device, working) for x in operands], dtype
+    return dtype
 
 
-def _converted(x: Any, device: torch.device, dtype: torch.dtype) -> Any:
-    return x.to(device, dtype) if isinstance(x, Tensor) else torch.sym_float(x)
+def cast(x: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Calls `to` only if it changes something, as a tracer would record the dtype with it."""
+    return x if x.dtype == dtype and x.device == device else x.to(device, dtype)
 
 
-def as_tensors(operands: Sequence[Any]) -> list[Tensor]:
+def convert(formula: Formula, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """Checked operands as kernels take them: floats, and tensors of one device that are all
+    float64 or all narrower."""
+    dtype, device = check(formula, operands), leader(formula, operands).device
+    taken = (dtype,) if dtype == torch.float64 else (torch.float32, *HALVES)
+    converted = [
+        cast(x, device, x.dtype if x.dtype in taken else taken[0])
+        if isinstance(x, Tensor)
+        else torch.sym_float(x)
+        for x in operands
+    ]
+    return tuple(converted)
+
+
+def as_tensors(formula: Formula, operands: Sequence[Any]) -> list[Tensor]:
     """Numbers become 0-dim tensors, by a product so that `torch.compile` keeps them symbolic."""
-    return [x if isinstance(x, Tensor) else operands[0].new_ones(()) * x for x in operands]
+    first = leader(formula, operands)
+    # A trace may be replayed in float64.
+    traced = torch.jit.is_tracing() and first.is_cpu  # type: ignore[attr-defined]
+    dtype = torch.float64 if traced or first.dtype == torch.float64 else torch.float32
+    return [x if isinstance(x, Tensor) else first.new_ones((), dtype=dtype) * x for x in operands]

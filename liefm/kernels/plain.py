@@ -1,19 +1,20 @@
 """The plain PyTorch path: a pass as ordinary tensor operations.
 
-It serves devices with no kernel, and the transforms that differentiate more than once or forward.
+It serves devices with no kernel, machines with no compiler, and second and higher derivatives.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from liefm.codegen.program import Pass, Program, build
+from liefm.codegen.program import Pass, Program, build, flatten
 from liefm.formulas.family import Shape
-from liefm.formulas.scalar import DOUBLE, SINGLE, Real, Scalar
+from liefm.formulas.scalar import DOUBLE, SINGLE, Scalar
+from liefm.kernels.operands import batch_shape
 
 _OPERATIONS: dict[object, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "neg", "lt", "le")},
@@ -22,6 +23,7 @@ _OPERATIONS: dict[object, Callable[..., Tensor]] = {
     "or": operator.or_,
     "ln": torch.log,
     "detach": Tensor.detach,
+    "merge": lambda a, b: a.abs() + b.abs(),
     "fma": lambda a, b, c: a * b + c,
     "abs": lambda x: torch.where(x < 0, -x, x),  # formulas count on a slope of 1 at 0
     "exponent": lambda x: x.detach().clamp(min=torch.finfo(x.dtype).tiny).log2().floor(),
@@ -31,53 +33,65 @@ _OPERATIONS: dict[object, Callable[..., Tensor]] = {
 
 
 @cache
-def _program(step: Pass, dtype: torch.dtype) -> Program:
+def _program(step: Pass, dtype: torch.dtype) -> tuple[Program, dict[Scalar, Scalar]]:
+    """The program, and for each value that is no output, the last step that reads it."""
     precision = DOUBLE if dtype == torch.float64 else SINGLE
-    return build(step, precision, native=[str(name) for name in _OPERATIONS])
+    program = build(step, precision, native=[str(name) for name in _OPERATIONS])
+    last_readers = {x: node for node in program.steps for x in node.args}
+    for x in flatten([program.outputs, program.valid]):
+        last_readers.pop(x, None)
+    return program, last_readers
 
 
 def _entries(x: Tensor, shape: Shape) -> Sequence[Tensor]:
-    if len(shape) == 2:
-        return [entry for row in x.unbind(-2) for entry in row.unbind(-1)]
-    return x.unbind(-1) if shape else [x]
+    if not shape:
+        return [x]
+    return [entry for row in x.unbind(-len(shape)) for entry in _entries(row, shape[1:])]
 
 
-class _Values(dict[Real, Tensor]):
-    """The tensor for each node. Constants become tensors too, or they would choose the dtype."""
+def _compute(
+    steps: Sequence[Scalar],
+    operands: Sequence[Tensor],
+    shapes: Sequence[Shape],
+    values: dict[Scalar, Tensor],
+    last_readers: Mapping[Scalar, Scalar],
+) -> None:
+    """Adds a tensor for each step to `values`, and drops those that are needed no more."""
+    like = operands[0]
+    entries = [_entries(x, shape) for x, shape in zip(operands, shapes, strict=False)]
+    for node in steps:
+        if node.op == "input":
+            values[node] = entries[node.args[0]][node.args[1]]
+        elif node.op == "constant":  # as a number it would choose the dtype
+            values[node] = torch.scalar_tensor(*node.args, dtype=like.dtype, device=like.device)
+        else:
+            if node not in values:
+                values[node] = _OPERATIONS[node.op](*[values[x] for x in node.args])
+            for x in node.args:
+                if last_readers.get(x) is node:
+                    values.pop(x, None)
 
-    def __init__(self, operands: Sequence[Tensor], shapes: Sequence[Shape]) -> None:
-        self.like = operands[0]
-        self.entries = [_entries(x, shape) for x, shape in zip(operands, shapes, strict=False)]
 
-    def __missing__(self, constant: Any) -> Tensor:
-        value = torch.scalar_tensor(constant, dtype=self.like.dtype, device=self.like.device)
-        return self.setdefault(constant, value)
+def evaluate(step: Pass, operands: Sequence[Tensor]) -> list[Any]:
+    """The outputs, with None for unwanted ones, of operands that are all float32 or all float64."""
+    (program, last_readers), shapes = _program(step, operands[0].dtype), step.inputs
+    count, values = len(step.formula.inputs), dict[Scalar, Tensor]()
+    if torch.is_grad_enabled():
+        # Should autograd differentiate this, bad elements must be cut off at both ends, or their
+        # NaNs would reach even those that the loss leaves out.
+        _compute(program.domain, [x.detach() for x in operands[:count]], shapes, values, {})
+        valid = values[program.valid]
+        pairs = zip(operands[:count], shapes, strict=False)
+        cut = [torch.where(valid[(..., *[None] * len(s))], x, 0.0) for x, s in pairs]
+        given, values = [*cut, *operands[count:]], {program.valid: valid}
+    else:
+        given = list(operands)
+    _compute(program.steps, given, shapes, values, last_readers)
 
-    def compute(self, steps: Sequence[Scalar]) -> None:
-        for node in steps:
-            if node.op == "input":
-                self[node] = self.entries[node.args[0]][node.args[1]]
-            elif node not in self:
-                self[node] = _OPERATIONS[node.op](*(self[a] for a in node.args))
-
-
-def evaluate(step: Pass, operands: Sequence[Tensor]) -> list[Tensor]:
-    program = _program(step, operands[0].dtype)
-    probe = _Values([x.detach() for x in operands[: len(step.formula.inputs)]], step.inputs)
-    probe.compute(program.domain)
-    valid = probe[program.valid]
-
-    # Cutting bad elements off at both ends keeps their NaNs out of every derivative.
-    pairs = zip(operands, step.inputs, strict=True)
-    values = _Values(
-        [torch.where(valid[(..., *[None] * len(s))], x, 0.0) for x, s in pairs], step.inputs
-    )
-    values[program.valid] = valid
-    values.compute(program.steps)
-
-    results = []
-    for i, (entries, shape) in enumerate(zip(program.outputs, step.outputs, strict=True)):
-        stacked = torch.stack([values[x].expand(valid.shape) for x in entries], -1)
-        result = stacked.reshape((*stacked.shape[:-1], *shape))
-        results.append(result.sum_to_size(operands[i].shape) if step.backward else result)
+    batch = batch_shape(step.formula, operands, shapes)
+    results: list[Any] = [None] * len(step.outputs)
+    for i in (i for i, want in enumerate(step.wanted) if want):
+        stacked = torch.stack([values[x].expand(batch) for x in program.outputs[i]], -1)
+        result = stacked.reshape((*batch, *step.outputs[i]))
+        results[i] = result.sum_to_size(operands[i].shape) if step.backward else result
     return [results[0] > 0] if step.formula.is_mask else results
