@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from liefm.flows.solvers import integrate, midpoint_step
     from liefm.flows.storage import load
     from liefm.flows.training import fit
+    from liefm.fusion import fuse
     from liefm.geometry import (
         Euclidean,
         MatrixGroup,
@@ -42,6 +43,7 @@ __all__ = [
     "Quotient",
     "data",
     "fit",
+    "fuse",
     "half_plane",
     "integrate",
     "interop",
@@ -80,6 +82,7 @@ def __getattr__(name: str) -> Any:
     if name in ("data", "interop", "plot"):
         return import_module(f"liefm.{name}")
     home = f"liefm.flows.{_FLOWS[name]}" if name in _FLOWS else "liefm.geometry"
+    home = "liefm.fusion" if name == "fuse" else home
     return globals().setdefault(name, getattr(import_module(home), name))
 
 

@@ -18,6 +18,7 @@ LAYERS = [
     "codegen",
     "kernels",
     "geometry",
+    "fusion",
     "interop",
     "flows",
     "data",

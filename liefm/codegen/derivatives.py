@@ -1,6 +1,9 @@
 """Forward-mode and reverse-mode differentiation of a trace, from one table of rules."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from liefm.codegen.trace import LEAVES, Trace
 from liefm.formulas.scalar import Primitive, Real, Scalar, where
@@ -20,60 +23,68 @@ _RULES: dict[object, Sequence[Callable[..., Real] | None]] = {
         lambda g, y, c, a, b: where(c, g, 0.0),
         lambda g, y, c, a, b: where(c, 0.0, g),
     ),
+    # x itself, with derivative 0 unless the condition holds.
+    "gate": (None, lambda g, y, c, x: where(c, g, 0.0)),
     **dict.fromkeys((*LEAVES, "lt", "le", "and", "or", "detach", "exponent", "power_of_two"), ()),
 }
 
 
-def _shares(node: Scalar, given: Callable[[Scalar], Real | None]) -> Iterator[tuple[Scalar, Real]]:
-    """For each argument x that has a `given(x)`: x, and that times the node's derivative in x."""
+# The derivatives of one value along several directions, by number. Those that are 0 are left out.
+Sparse = dict[int, Real]
+
+
+def _slopes(node: Scalar) -> list[tuple[Scalar, Callable[[Real], Real]]]:
+    """Each argument, with a function that multiplies by the node's derivative in it."""
     if isinstance(node.op, Primitive):
-        factors = [given(x) if isinstance(x, Scalar) else None for x in node.args]
-        if any(g is not None for g in factors):
-            for x, g, slope in zip(node.args, factors, node.op.partials(*node.args), strict=False):
-                if g is not None:
-                    yield x, g * slope
-    elif node.op in _RULES:
-        for x, rule in zip(node.args, _RULES[node.op], strict=False):
-            if rule and (g := given(x)) is not None:
-                yield x, rule(g, node, *node.args)
-    else:
+        slopes = zip(node.args, node.op.partials(*node.args), strict=False)
+        return [(x, partial(operator.mul, slope)) for x, slope in slopes if isinstance(x, Scalar)]
+    if node.op not in _RULES:
         raise NotImplementedError(f"the operation {node.op!r} has no derivative rule")
+    rules = zip(node.args, _RULES[node.op], strict=False)
+    return [(x, lambda g, rule=rule: rule(g, node, *node.args)) for x, rule in rules if rule]  # type: ignore[misc]
+
+
+def _between(trace: Trace, inputs: Sequence[Real], outputs: Sequence[Real]) -> dict[Real, None]:
+    """The inputs, and in order the steps on the way from them to the outputs."""
+    found = dict.fromkeys(inputs)
+    for node in trace.needed_for(outputs):
+        if _RULES.get(node.op) != () and not found.keys().isdisjoint(node.args):
+            found[node] = None
+    return found
+
+
+def _add_into(total: Sparse, trace: Trace, times: Callable[[Real], Real], part: Sparse) -> None:
+    for k, g in part.items():
+        if (share := trace.value(times(g))) is not trace.zero:
+            total[k] = total.get(k, trace.zero) + share
 
 
 def pull_back(
-    trace: Trace, inputs: Sequence[Real], outputs: Sequence[Real], cotangents: Sequence[Real]
-) -> list[Real]:
-    """The vector-Jacobian product, one entry for each input."""
-    adjoints: dict[Real, Real] = {}
-
-    def accumulate(shares: Iterable[tuple[Real, Real]]) -> None:
-        for target, share in shares:
-            if trace.value(share) is not trace.zero:
-                adjoints[target] = adjoints.get(target, trace.zero) + share
-
-    def adjoint_of(node: Scalar) -> Callable[[Scalar], Real | None]:
-        return lambda x: None if x.op == "constant" else adjoints[node]
-
-    accumulate(zip(outputs, cotangents, strict=True))
-    for node in reversed(trace.needed_for(outputs)):
-        if node in adjoints:
-            accumulate(_shares(node, adjoint_of(node)))
-    return [adjoints.get(x, trace.zero) for x in inputs]
+    trace: Trace, inputs: Sequence[Real], outputs: Sequence[Real], cotangents: Sequence[Sparse]
+) -> list[Sparse]:
+    """Vector-Jacobian products, one entry for each input."""
+    adjoints: dict[Any, Sparse] = {x: {} for x in _between(trace, inputs, outputs)}
+    for y, cotangent in zip(outputs, cotangents, strict=True):
+        _add_into(adjoints.get(y, {}), trace, trace.value, cotangent)
+    for node in reversed(adjoints):
+        for x, times in _slopes(node) if adjoints[node] else ():
+            if x in adjoints:
+                _add_into(adjoints[x], trace, times, adjoints[node])
+    return [adjoints[x] for x in inputs]
 
 
 def push_forward(
-    trace: Trace, inputs: Sequence[Real], outputs: Sequence[Real], tangents: Sequence[Real]
-) -> list[Real]:
-    """The Jacobian-vector product, one entry for each output."""
-    pairs = zip(inputs, map(trace.value, tangents), strict=True)
-    known: dict[Real, Real] = {x: tangent for x, tangent in pairs if tangent is not trace.zero}
-    for node in trace.needed_for(outputs):
-        if node in known:
-            continue
+    trace: Trace, inputs: Sequence[Real], outputs: Sequence[Real], tangents: Sequence[Sparse]
+) -> list[Sparse]:
+    """Jacobian-vector products, one entry for each output."""
+    known: dict[Any, Sparse] = dict(zip(inputs, tangents, strict=True))
+    steps: list[Any] = list(_between(trace, inputs, outputs))[len(known) :]
+    for node in steps:
+        total = known[node] = {}
         if node.op == "where":  # one choice, where the table's rules would make two and a sum
-            total = where(node.args[0], *(known.get(x, 0.0) for x in node.args[1:]))
-        else:
-            total = sum((share for _, share in _shares(node, known.get)), trace.zero)
-        if total is not trace.zero:
-            known[node] = total
-    return [known.get(y, trace.zero) for y in outputs]
+            a, b = (known.get(x, {}) for x in node.args[1:])
+            total |= {k: where(node.args[0], a.get(k, 0.0), b.get(k, 0.0)) for k in a | b}
+            continue
+        for x, times in _slopes(node):
+            _add_into(total, trace, times, known.get(x, {}))
+    return [known.get(y, {}) for y in outputs]

@@ -141,8 +141,9 @@ def _differentiate(
     given, targets = operands[:count], (operands[:count] if d.reverse else results)
     inputs, outputs = _marked(given, d.inputs), _marked(results, d.outputs)
     marks, wanted = (d.outputs, d.inputs) if d.reverse else (d.inputs, d.outputs)
-    directions = _marked(operands[count : count + len(marks)], marks)
-    found = iter((pull_back if d.reverse else push_forward)(trace, inputs, outputs, directions))
+    directions = [{0: x} for x in _marked(operands[count : count + len(marks)], marks)]
+    products = (pull_back if d.reverse else push_forward)(trace, inputs, outputs, directions)
+    found = (x.get(0, trace.zero) for x in products)
     return [list(islice(found, len(x) * want)) for x, want in zip(targets, wanted, strict=True)]
 
 

@@ -1,13 +1,15 @@
 """The tape: records scalar operations, shares repeated ones and folds away trivial ones."""
 
 import math
+import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from liefm.formulas.scalar import Precision, Primitive, Real, Scalar
 
-# Their arguments are plain data, not values on the tape.
-LEAVES = ("input", "constant")
+# Their arguments are plain data, not values on the tape. A variable is there to differentiate in,
+# and is 0 once that is done.
+LEAVES = ("input", "constant", "variable")
 
 
 class Trace:
@@ -55,15 +57,35 @@ class Trace:
         elif op == "add":
             return b if a is zero else a if b is zero else None
         elif op == "sub":
-            return a if b is zero else self.apply("neg", b) if a is zero else None
+            return (
+                a if b is zero else self.apply("neg", b) if a is zero else zero if a is b else None
+            )
         elif op == "div":
             return a if a is zero or b is one else None
         elif op == "neg":
             if a.op == "constant":
                 return self.value(-a.args[0])
             return a.args[0] if a.op == "neg" else None
+        elif op == "fma":
+            return rest[1] if a is zero else None
+        elif op == "abs":
+            return self.value(abs(a.args[0])) if a.op == "constant" else None
+        # A truth that is known in advance is the constant 1 or 0.
         elif op == "where":
-            return b if b is rest[1] else None
+            return b if a is one or b is rest[1] else rest[1] if a is zero else None
+        elif op in ("and", "or"):
+            neutral, deciding = (one, zero) if op == "and" else (zero, one)
+            return (
+                b
+                if a is neutral
+                else a
+                if b is neutral
+                else deciding
+                if deciding in (a, b)
+                else None
+            )
+        elif op in ("lt", "le") and a.op == b.op == "constant":
+            return self.value(getattr(operator, op)(a.args[0], b.args[0]))
         elif op == "lt" and a is zero and b.op == "where" and b.args[1:] == (one, zero):
             return b.args[0]  # a truth value that went through a number
         return None
@@ -87,6 +109,10 @@ class Lowering(Trace):
         self._native = native
 
     def apply(self, op: str | Primitive, *args: Any) -> Scalar:
+        if op == "variable":
+            return self.zero
+        if op == "gate":
+            return args[1]
         if not isinstance(op, Primitive):
             return super().apply(op, *args)
         if op.name in self._native:

@@ -23,6 +23,7 @@ from liefm.kernels.launch import Results
 _LIBRARY = torch.library.Library("liefm", "DEF")
 _formulas: dict[str, Formula] = {}
 _named: dict[str, Any] = {}
+_readers: dict[Any, Callable[..., tuple[Pass, Sequence[Tensor]]]] = {}
 
 
 def _spelling(step: Pass) -> str:
@@ -48,6 +49,11 @@ def step_named(name: str, derivatives: str) -> Pass:
     return Pass(_formulas[name], tuple(found))
 
 
+def called(operator: Any, arguments: Sequence[Any]) -> tuple[Pass, Sequence[Tensor]] | None:
+    """The pass and the operands of a call to one of these operators. None for any other."""
+    return _readers[operator](*arguments) if operator in _readers else None
+
+
 def dispatch(step: Pass, tensors: Sequence[Tensor]) -> Results:
     """Runs a pass through its operator."""
     name = step.formula.name
@@ -66,6 +72,7 @@ def _define(
     """`read` finds the pass and the operands in the operator's arguments, and `pack` returns results."""
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.liefm, name).default
+    _readers[operator] = read
 
     def adapted(handler: batching.Dispatch) -> Callable[..., Any]:
         return lambda *arguments: pack(handler(*read(*arguments)))

@@ -80,7 +80,7 @@ def evaluate(step: Pass, operands: Sequence[Tensor]) -> list[Any]:
         # Should autograd differentiate this, bad elements must be cut off at both ends, or their
         # NaNs would reach even those that the loss leaves out.
         _compute(program.domain, [x.detach() for x in operands[:count]], shapes, values, {})
-        valid = values[program.valid]
+        valid = values[program.valid].bool()
         pairs = zip(operands[:count], shapes, strict=False)
         cut = [torch.where(valid[(..., *[None] * len(s))], x, 0.0) for x, s in pairs]
         given, values = [*cut, *operands[count:]], {program.valid: valid}

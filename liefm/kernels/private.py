@@ -20,6 +20,20 @@ def _find(path: str) -> Any:
         return None
 
 
+def find_all(*paths: str) -> list[Any]:
+    """What each dotted path below `torch` names, or None. One warning lists all that are missing."""
+    found = [_find(path) for path in paths]
+    if _missing:
+        warnings.warn(
+            f"torch {torch.__version__} has no {', '.join(_missing)}, so liefm takes a slower "
+            "route to the same results. A newer liefm may mend this.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        _missing.clear()
+    return found
+
+
 empty_strided_cpu = _find("_C._dynamo.guards._empty_strided_cpu")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 allow_function_in_transforms = _find("_functorch.utils.enable_single_level_autograd_function")
@@ -58,10 +72,4 @@ def transforming() -> bool:
     return bool(questions[0]()) or torch.autograd.forward_ad._current_level >= 0
 
 
-if _missing:
-    warnings.warn(
-        f"torch {torch.__version__} has no {', '.join(_missing)}, so liefm's ops take a slower "
-        "route to the same results. A newer liefm may mend this.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+find_all()  # the one warning for the names above

@@ -1,0 +1,229 @@
+"""ATen's reductions and linear algebra, on NumPy arrays of traced scalars."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from liefm.formulas import linalg
+from liefm.formulas.scalar import Real, detach, sqrt, where
+from liefm.fusion import elementary
+from liefm.fusion.elementary import absolute, exp, log, maximum, minimum, nonzero, power
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[np.object_]]
+
+
+def each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function of each entry, with broadcasting."""
+
+    def mapped(*args: Any, **options: Any) -> Any:
+        arrays = [np.asarray(x, dtype=object) for x in args]
+        return np.frompyfunc(lambda *x: function(*x, **options), len(args), 1)(*arrays)
+
+    return mapped
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` takes a list of entries. The shape of PyTorch's own result restores `keepdim`."""
+
+    def reduced(x: Array, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
+        dims = [dim] if isinstance(dim, int) else dim
+        dims = dims if dims and x.ndim else range(x.ndim)
+        count = math.prod(x.shape[d] for d in dims)
+        kept = math.prod(np.delete(x.shape, list(dims)).astype(int).tolist())
+        rows = np.moveaxis(x, list(dims), range(-len(dims), 0)).reshape(kept, count)
+        return np.array([function(list(row), **options) for row in rows], dtype=object)
+
+    return reduced
+
+
+def _along(function: Callable[[list[Real]], Sequence[Real]]) -> Callable[..., Any]:
+    """`function` maps the entries along one dimension to as many."""
+    return lambda x, dim, half_to_float=False: np.apply_along_axis(
+        lambda row: np.array(function(list(row)), dtype=object), dim, np.atleast_1d(x)
+    )
+
+
+def _norm(v: list[Real], order: float) -> Real:
+    if order == 2:
+        return elementary.norm_root(linalg.dot(v, v))
+    if order in (0, 1):
+        return sum(map(absolute if order else nonzero, v))
+    if math.isinf(order):
+        return reduce(maximum if order > 0 else minimum, map(absolute, v))
+    total = sum(power(absolute(x), order) for x in v)
+    return where(total <= 0.0, 0.0, power(where(total <= 0.0, 1.0, total), 1 / order))
+
+
+def _variance(v: list[Real], correction: float | None = None) -> Real:
+    centred = [x - sum(v) / len(v) for x in v]
+    return linalg.dot(centred, centred) / (len(v) - (1 if correction is None else correction))
+
+
+def _logsumexp(v: list[Real]) -> Real:
+    top = detach(reduce(maximum, v))
+    return top + log(sum(exp(x - top) for x in v))
+
+
+def _softmax(v: list[Real]) -> Sequence[Real]:
+    weights = [exp(x - detach(reduce(maximum, v))) for x in v]
+    return linalg.scale(1.0 / sum(weights), weights)
+
+
+def _best(v: list[Real], sign: float) -> tuple[Real, Real]:
+    """The first of the largest entries, or of the smallest, and its index. NaN beats all."""
+    best, index = v[0], 0.0 * v[0]
+    for k, x in enumerate(v[1:], 1):
+        stays = where(best <= best, elementary.flag(sign * x <= sign * best), 1.0) > 0.0
+        best, index = where(stays, best, x), where(stays, index, k)
+    return best, index
+
+
+def _extreme(sign: float) -> Callable[..., Any]:
+    def extreme(x: Array, dim: int | None = None, keepdim: bool = False) -> Any:
+        if dim is None:
+            return _reduction(lambda v: reduce(maximum if sign > 0 else minimum, v))(x)
+        return tuple(_reduction(lambda v: _best(v, sign))(x, dim).T)
+
+    return extreme
+
+
+def _eliminate(rows: list[Sequence[Real]]) -> Real:
+    """Makes the leading square upper triangular, with partial pivoting, and gives its determinant."""
+    determinant: Real = 1.0
+    for i in range(len(rows)):
+        for j in range(i + 1, len(rows)):
+            a, b = rows[i], rows[j]
+            swap = abs(b[i]) > abs(a[i])
+            rows[i], rows[j] = linalg.select(swap, b, a), linalg.select(swap, a, b)
+            determinant = where(swap, -determinant, determinant)
+        pivot = rows[i][i]
+        determinant, inverse = determinant * pivot, 1.0 / where(abs(pivot) <= 0.0, 1.0, pivot)
+        for j in range(i + 1, len(rows)):
+            rows[j] = linalg.subtract(rows[j], linalg.scale(rows[j][i] * inverse, rows[i]))
+    return determinant
+
+
+def _determinant(m: Any) -> Real:
+    if len(m) == 3:
+        return linalg.dot(m[0], linalg.exact_cross(m[1], m[2]))
+    return linalg.determinant(m) if len(m) == 2 else _eliminate(list(m))
+
+
+def _solution(a: Array, b: Array) -> Array:
+    n, rows = len(a), list(np.concatenate([a, b], 1))
+    _eliminate(rows)
+    x = np.array(rows, dtype=object)
+    for i in reversed(range(n)):
+        x[i, n:] = (x[i, n:] - x[i, i + 1 : n] @ x[i + 1 :, n:]) * (1.0 / x[i, i])
+    return x[:, n:]
+
+
+def _cholesky(a: Array) -> Array:
+    factor = np.zeros_like(a)
+    for i, j in zip(*np.tril_indices(len(a)), strict=True):
+        rest = a[i, j] - linalg.dot(list(factor[i, :j]), list(factor[j, :j]))
+        factor[i, j] = sqrt(rest) if i == j else rest / factor[j, j]
+    return factor
+
+
+def _batched(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
+    return np.vectorize(function, [object], signature=signature)
+
+
+_determinants = _batched(_determinant, "(n,n)->()")
+_solutions = _batched(_solution, "(n,n),(n,k)->(n,k)")
+_factors = _batched(_cholesky, "(n,n)->(n,n)")
+
+
+def _solve(a: Array, b: Array, left: bool = True, check_errors: bool = False) -> Array:
+    if b.ndim == 1 or b.shape == a.shape[:-1]:
+        return _solutions(a, b[..., None])
+    return _solutions(a, b) if left else _swapped(_solutions(_swapped(a), _swapped(b)))
+
+
+def _swapped(x: Array) -> Array:
+    return np.swapaxes(x, -1, -2)
+
+
+def _cross(a: Array, b: Array, dim: int = -1) -> Array:
+    def turned(x: Array, places: int) -> Array:
+        return np.roll(x, -places, dim)
+
+    return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+
+
+def _gather(x: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
+    """An index that depends on the input picks its entry by comparisons."""
+    x = x[tuple(slice(None if d == dim % x.ndim else n) for d, n in enumerate(index.shape))]
+    result: Any = math.nan
+    for k in range(x.shape[dim]):
+        pick = each(lambda i, a, b, k=k: where(elementary.equal(i, k), a, b))
+        result = pick(index, np.take(x, [k], dim), result)
+    return result
+
+
+def _layer_norm(x: Array, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Array:
+    rows = x.reshape(-1, math.prod(shape))
+    scaled = [(v - sum(v) / len(v)) * (1.0 / sqrt(_variance(list(v), 0) + eps)) for v in rows]
+    y = np.reshape(scaled, x.shape)
+    return y * (1.0 if weight is None else weight) + (0.0 if bias is None else bias)
+
+
+def _loss(function: Callable[..., Real]) -> Callable[..., Any]:
+    def loss(x: Array, target: Array, reduction: int = 1, *args: Any) -> Any:
+        losses = each(function)(x - target, *args)
+        return np.sum(losses) / (x.size if reduction == 1 else 1) if reduction else losses
+
+    return loss
+
+
+def _added_product(x: Array, a: Array, b: Array, beta: float = 1.0, alpha: float = 1.0) -> Array:
+    return beta * x + alpha * (a @ b)
+
+
+# By ATen's names, with its arguments. An entry may give only the first of an op's results.
+ARRAYS: dict[str, Callable[..., Any]] = {
+    **{name: each(function) for name, function in elementary.ELEMENTWISE.items()},
+    **{name: _loss(function) for name, function in elementary.LOSSES.items()},
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot"), operator.matmul),
+    **dict.fromkeys(("addmm", "addmv", "baddbmm"), _added_product),
+    "sum": _reduction(sum),
+    "mean": _reduction(lambda v: sum(v) / len(v)),
+    "prod": _reduction(math.prod),
+    "amax": _reduction(lambda v: reduce(maximum, v)),
+    "amin": _reduction(lambda v: reduce(minimum, v)),
+    "max": _extreme(1.0),
+    "min": _extreme(-1.0),
+    "argmax": _reduction(lambda v: _best(v, 1.0)[1]),
+    "argmin": _reduction(lambda v: _best(v, -1.0)[1]),
+    "any": _reduction(lambda v: sum(map(nonzero, v))),
+    "all": _reduction(lambda v: math.prod(map(nonzero, v))),
+    "var": lambda *args, keepdim=False, **options: _reduction(_variance)(*args, **options),
+    "std": lambda *args, **options: each(elementary.norm_root)(ARRAYS["var"](*args, **options)),
+    "logsumexp": _reduction(_logsumexp),
+    "linalg_vector_norm": lambda x, order=2, *args: _reduction(_norm)(x, *args, order=order),
+    "norm": lambda x, order=2, *args: _reduction(_norm)(x, *args, order=order),
+    "dist": lambda x, y, order=2: _norm(list(np.ravel(x - y)), order),
+    "cumsum": _along(lambda v: list(accumulate(v))),
+    "cumprod": _along(lambda v: list(accumulate(v, operator.mul))),
+    "_softmax": _along(_softmax),
+    "_log_softmax": _along(lambda v: [x - _logsumexp(v) for x in v]),
+    "native_layer_norm": _layer_norm,
+    "gather": _gather,
+    "trace": np.trace,
+    "linalg_cross": _cross,
+    "_linalg_det": _determinants,
+    "_linalg_slogdet": lambda m: tuple(
+        each(f)(_determinants(m)) for f in (elementary.sign, lambda d: log(absolute(d)))
+    ),
+    "linalg_inv_ex": lambda m, check_errors=False: _solutions(m, np.eye(m.shape[-1], dtype=object)),
+    "_linalg_solve_ex": _solve,
+    "linalg_cholesky_ex": lambda m, upper=False, check_errors=False: (
+        _swapped(_factors(_swapped(m))) if upper else _factors(m)
+    ),
+}

@@ -1,0 +1,264 @@
+"""`liefm.fuse`: records a function at its first call in each precision, and runs it as one op."""
+
+import hashlib
+import inspect
+import itertools
+import operator
+import re
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce, update_wrapper
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.utils import _pytree as pytree
+
+from liefm.formulas.family import Formula, Shape
+from liefm.formulas.scalar import Primitive, Scalar
+from liefm.fusion.expansion import results_of
+from liefm.fusion.jacobians import input_shape, motion_of, with_jacobians
+from liefm.fusion.recording import Recording, record
+from liefm.geometry.base import Space
+from liefm.kernels.autograd import wrap
+from liefm.kernels.operands import cast
+
+Element = Space | Sequence[int]
+
+_MANY_RECORDINGS = 16
+_ops: dict[str, Callable[..., Any]] = {}  # by digest, so that equal programs share their kernels
+_lock = threading.Lock()
+
+
+def _digest(recording: Recording, *more: object) -> str:
+    numbers = {node: f"%{i}" for i, node in enumerate(recording.steps)}
+
+    def text(x: object) -> str:
+        if isinstance(x, Primitive):
+            return f"{x.body.__module__}.{x.name}"
+        return (
+            numbers[x] if isinstance(x, Scalar) else x.name if isinstance(x, Formula) else repr(x)
+        )
+
+    rows = [(node.op, *node.args) for node in recording.steps]
+    rows += [tuple(recording.results), recording.inputs, recording.outputs, more]
+    listing = "\n".join(" ".join(map(text, row)) for row in rows)
+    return hashlib.sha256(listing.encode()).hexdigest()[:20]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A recording, and the op that gives its outputs and then any Jacobians, as flat results."""
+
+    recording: Recording
+    op: Callable[..., Any]
+    is_plain: bool  # the op's result is the function's, as it stands
+
+
+class FusedFunction:
+    """What `fuse` makes. Call it as the function, with any batch dimensions before each element's."""
+
+    def __init__(self, function: Callable[..., Any], elements: Sequence[Element]) -> None:
+        update_wrapper(self, function, updated=())
+        self.__wrapped__, self._elements = function, tuple(elements)
+        self._label = getattr(function, "__name__", type(function).__name__)
+        self._shapes = tuple(map(_shape_of, elements))
+        self._signature = _signature_of(function)
+        names = [f"x{i}" for i in range(len(elements))]
+        try:
+            bound = self._signature.bind(*names).arguments
+        except TypeError as error:
+            message = f"{self._label}{self._signature} does not take {len(names)} arguments"
+            raise TypeError(f"liefm.fuse: {message}: {error}") from None
+        self._names = tuple(next((k for k, x in bound.items() if x == n), n) for n in names)
+        self._deciding = [i for i, x in enumerate(self._shapes) if x] or range(len(names))
+        self._plans: dict[tuple[bool, tuple[int, ...] | None], _Plan] = {}
+        self._recordings, self._number = 0, next(_numbers)
+        _functions[self._number] = self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        plan, results = self._run(None, args, kwargs)
+        return results if plan.is_plain else _outputs(plan.recording, results)
+
+    def jacobians(
+        self, *args: Any, argnums: int | Sequence[int] | None = None, **kwargs: Any
+    ) -> tuple[Any, Any]:
+        """The outputs and their Jacobians, from one kernel.
+
+        A Jacobian has shape `(*batch, *output, *input)`. For a group argument g, `input` is `(dim,)`
+        and the derivative is that of `retract(g, v)` at v = 0. Each output has a tuple of
+        Jacobians, in the order of `argnums` (by default every argument), or one if that is an int.
+        """
+        count, lone = len(self._shapes), argnums is not None and not isinstance(argnums, Sequence)
+        listed: Any = range(count) if argnums is None else [argnums] if lone else argnums
+        if not listed or not all([-count <= operator.index(i) < count for i in listed]):  # noqa: C419
+            raise ValueError(
+                f"{self._label}.jacobians: argnums must name some of {count} arguments, got {argnums}"
+            )
+        chosen = tuple([int(i) % count for i in listed])
+        plan, results = self._run(chosen, args, kwargs)
+        recording, n = plan.recording, len(plan.recording.outputs)
+        starts = range(n, len(results), len(chosen))
+        blocks = [results[i] if lone else results[i : i + len(chosen)] for i in starts]
+        return _outputs(recording, results[:n]), _shaped(recording, blocks)
+
+    def _run(self, argnums: tuple[int, ...] | None, args: Any, kwargs: Any) -> tuple[_Plan, Any]:
+        if kwargs or len(args) != len(self._shapes):
+            args = self._positional(args, kwargs)
+        double = False
+        for i in self._deciding:
+            double = double or getattr(args[i], "dtype", None) is torch.float64
+        if is_dynamo_compiling():
+            plan = getattr(_compiled_plans, _name_of_plan(self._number, double, argnums))
+            live = plan.recording.closure.current(self.__wrapped__)  # it guards on what this reads
+        else:
+            plan, live = self._plan(double, argnums)
+        if live:
+            first = next(x for x in [args[i] for i in self._deciding] if isinstance(x, Tensor))
+            args = (*args, *[cast(x, first.device, first.dtype) if x.dim() else x for x in live])
+        return plan, plan.op(*args)
+
+    def _positional(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
+        bound, count = self._signature.bind(*args, **kwargs), len(self._shapes)
+        if len(args) > count or any(name not in self._names for name in kwargs):
+            raise TypeError(
+                f"{self._label} is fused for the arguments {', '.join(self._names)} alone"
+            )
+        bound.apply_defaults()
+        if len(bound.args) < count:
+            raise TypeError(f"{self._label} takes {count} arguments, got {len(args)}")
+        return bound.args[:count]
+
+    def _plan(self, double: bool, argnums: tuple[int, ...] | None) -> tuple[_Plan, list[Tensor]]:
+        """An up-to-date plan, and the outer tensors that its op takes after the arguments."""
+        plan = self._plans.get((double, argnums))
+        live = plan.recording.closure.current(self.__wrapped__) if plan else None
+        if plan and live is not None:
+            return plan, live
+        self._recordings += plan is not None
+        if plan and self._recordings == _MANY_RECORDINGS:
+            warnings.warn(
+                f"{self._label} has been recorded {_MANY_RECORDINGS} times, as a value that it reads "
+                "from outside keeps changing, and each new value compiles. Pass it as an argument.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        recording = record(
+            self.__wrapped__, self._shapes, torch.float64 if double else torch.float32
+        )
+        is_plain = recording.structure.is_leaf() and recording.dtypes[0].is_floating_point
+        plan = self._plans[double, argnums] = _Plan(
+            recording, self._op(recording, argnums), is_plain
+        )
+        return plan, recording.closure.live(self.__wrapped__)
+
+    def _op(self, recording: Recording, argnums: tuple[int, ...] | None) -> Callable[..., Any]:
+        function, outputs = partial(results_of, recording), recording.outputs
+        meaning: list[object] = [self._label, self._names, argnums]
+        if argnums is not None:
+            motions = {i: motion_of(self._elements[i]) for i in argnums}
+            function = partial(with_jacobians, recording, motions, argnums)
+            inputs = [input_shape(motions[i], self._shapes[i]) for i in argnums]
+            outputs += tuple(y + x for y in recording.outputs for x in inputs)
+            meaning.append(motions)
+        digest = _digest(recording, *meaning)
+        outer = [f"outer tensor {i}" for i in range(len(recording.inputs) - len(self._names))]
+        kinds = {f"operand{i}": shape for i, shape in enumerate(recording.inputs + outputs)}
+        takes, gives = tuple(kinds)[: len(recording.inputs)], tuple(kinds)[len(recording.inputs) :]
+        name = f"fused_{re.sub('[^0-9A-Za-z]+', '_', self._label)}_{digest}"
+        formula = Formula(
+            name, self._label, function, (*self._names, *outer), takes, gives, kinds, True
+        )
+        with _lock:
+            if digest not in _ops:
+                _ops[digest] = wrap(formula)
+        return _ops[digest]
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is, if that finds it. Otherwise its function is pickled."""
+        name = getattr(self, "__qualname__", "")
+        module: Any = sys.modules.get(getattr(self, "__module__", ""))
+        if reduce(lambda x, part: getattr(x, part, None), name.split("."), module) is self:
+            return name
+        return FusedFunction, (self.__wrapped__, self._elements)
+
+    def __repr__(self) -> str:
+        return f"<fused {self._label}({', '.join(map(str, self._elements))})>"
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(
+            function.forward if isinstance(function, torch.nn.Module) else function
+        )
+    except ValueError:  # it is built into torch
+        return inspect.signature(lambda *args: None)
+
+
+def _shape_of(element: Element) -> Shape:
+    if isinstance(element, Space):
+        return tuple(element.shape)
+    if not isinstance(element, Sequence) or not all(
+        hasattr(n, "__index__") and n > 0 for n in element
+    ):
+        raise TypeError(
+            "liefm.fuse takes a group, a space or a shape such as (3,) or () for each argument, "
+            f"as in @liefm.fuse(so3, (3,)), got {element!r}"
+        )
+    return tuple(map(int, element))
+
+
+def _shaped(recording: Recording, leaves: Sequence[Any]) -> Any:
+    structure = recording.structure
+    return leaves[0] if structure.is_leaf() else pytree.tree_unflatten(leaves, structure)
+
+
+def _outputs(recording: Recording, results: Any) -> Any:
+    """Kernels give floats alone. A bad element's NaN becomes False, or 0."""
+    pairs = zip(results if isinstance(results, tuple) else [results], recording.dtypes, strict=True)
+    return _shaped(
+        recording,
+        [y if dtype.is_floating_point else y.nan_to_num().to(dtype) for y, dtype in pairs],
+    )
+
+
+class _CompiledPlans:
+    """`torch.compile` reads plans from here, by a name that it takes for a constant."""
+
+
+_compiled_plans, _numbers = _CompiledPlans(), itertools.count()
+_functions: weakref.WeakValueDictionary[int, FusedFunction] = weakref.WeakValueDictionary()
+
+
+def _name_of_plan(number: int, double: bool, argnums: tuple[int, ...] | None) -> str:
+    plan = _functions[number]._plan(double, argnums)[0]
+    setattr(_compiled_plans, name := f"plan{id(plan)}", plan)
+    return name
+
+
+# What `torch.compiler.assume_constant_result` sets, after a second spent importing the compiler.
+_name_of_plan._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def fuse(*elements: Element) -> Callable[[Callable[..., Any]], FusedFunction]:
+    """Turns a function of one element into one kernel, with fused derivatives.
+
+    Give a group, a space or one element's shape for each argument. The result means what
+    `torch.vmap` of the function means, over any batch dimensions, which broadcast.
+
+    >>> @liefm.fuse(so3, (3,), ())
+    ... def turned(R, x, gain):
+    ...     return gain * (R @ x)
+    >>> turned(so3.uniform(100), torch.randn(3), 2.0).shape
+    torch.Size([100, 3])
+    """
+    if not elements:
+        raise TypeError("liefm.fuse needs a group, a space or a shape for each argument")
+    for element in elements:
+        _shape_of(element)
+    return partial(FusedFunction, elements=elements)
