@@ -24,7 +24,7 @@ execute_process(
 set(arithmetic -fno-math-errno -ffp-contract=fast)
 set(options ${arithmetic} -Wall -Wextra $<$<BOOL:${LIEFM_WERROR}>:-Werror>)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS csrc/module.cpp csrc/loop.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS csrc/module.cpp csrc/loop.cpp csrc/scan.cpp)
 target_compile_options(_native PRIVATE ${options})
 install(TARGETS _native LIBRARY DESTINATION liefm/kernels)
 # Bodies that are compiled at run time, such as those of fused functions, include these.

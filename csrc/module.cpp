@@ -7,6 +7,7 @@
 #include "call.h"
 #include "instruction_sets.h"
 #include "loop.h"
+#include "scan.h"
 
 namespace liefm {
 namespace {
@@ -175,6 +176,7 @@ NB_MODULE(_native, m) {
     if (index < nothing || index >= int(sets.size())) throw nb::index_error("no such back end");
     backend = index;
   });
+  bind_scan(m);
   nb::class_<Signature>(m, "Signature")
       .def(nb::init<std::vector<Shape>, std::vector<Shape>, std::vector<bool>, std::vector<int>, bool, bool>());
   nb::class_<Kernel>(m, "Kernel")

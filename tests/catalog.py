@@ -5,34 +5,44 @@ from functools import partial
 import torch
 
 from liefm.formulas.catalog import FORMULAS
-from liefm.geometry import BUILT_IN, Group, so3
+from liefm.formulas.euler import SEQUENCES
+from liefm.geometry import BUILT_IN, Group, se3, sim3, so3
 
-NAMES = list(FORMULAS)
+# The ops whose kernels an install compiles, and those that are compiled on their first call.
+NAMES = [name for name in FORMULAS if FORMULAS[name].prebuilt]
+ON_DEMAND = [name for name in FORMULAS if not FORMULAS[name].prebuilt]
 DIFFERENTIABLE = [name for name in NAMES if FORMULAS[name].differentiable]
 GROUPS = [space for space in BUILT_IN.values() if isinstance(space, Group)]
+IN_QUATERNIONS = [group.quaternions(order) for group in (so3, se3) for order in ("xyzw", "wxyz")]
+SPACES = BUILT_IN | {group.name: group for group in (*IN_QUATERNIONS, sim3)}
 
 
 def function(name):
-    """The public call. Only the sampler's kernel has none, as it takes the random numbers."""
+    """The public call, or the kernel itself if that call gives it other operands."""
     family, op = name.split(".")
     direction, _, order = op.partition("_")
     if order in ("xyzw", "wxyz"):
         return partial(getattr(so3, f"{direction}_quaternion"), order=order)
-    return so3._ops.igso3 if op == "igso3" else getattr(BUILT_IN[family], op)
+    public = FORMULAS[name].call == name and op != "igso3"
+    return getattr(SPACES[family] if public else SPACES[family]._ops, op)
 
 
 def operand(name, kind, batch):
-    space, shape = BUILT_IN[name.split(".")[0]], FORMULAS[name].shapes[kind]
+    space, shape = SPACES[name.split(".")[0]], FORMULAS[name].shapes[kind]
     group, wide = space.group, {"dtype": torch.float64}
     # Small enough in SL(2) for any two elements to have a logarithm between them.
-    size = 0.35 if group.name == "sl2" else 0.8
-    if kind in ("element", "matrix"):
+    size = {"sl2": 0.35, "sim3": 0.5}.get(group.name, 0.8)
+    if kind in ("element", "product", "matrix", "rotation", "pose"):
         g = group.exp(size * torch.randn(*batch, group.dim, **wide).clamp(-1.8, 1.8))
+        if kind in ("rotation", "pose"):
+            return group.to_parts(g)[0] if kind == "rotation" else group.to_matrix(g)
         return g + 0.2 * size * torch.randn_like(g).clamp(-1, 1) if kind == "matrix" else g
     if kind == "point" and space is not group:
         return space.from_coordinates(0.6 * torch.randn(*batch, 2, **wide).clamp(-1.8, 1.8))
     if kind == "scalar":
         return torch.rand(batch, **wide) * 0.9 + 0.05
+    if kind == "sequence":
+        return torch.randint(len(SEQUENCES), batch, **wide)
     return torch.randn(*batch, *shape, **wide) * (size if kind in ("tangent", "velocity") else 1.0)
 
 

@@ -3,6 +3,7 @@
 import mpmath as mp
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 
 mp.mp.dps = 40
 STEP = mp.mpf(10) ** -14
@@ -26,6 +27,15 @@ BASES = {
     "se2": [_unit(3, (0, 2, 1)), _unit(3, (1, 2, 1)), _turns(3)[2]],
     "se3": [*(_unit(4, (i, 3, 1)) for i in range(3)), *_turns(4)],
 }
+BASES["sim3"] = [*BASES["se3"], mp.diag([1, 1, 1, 0])]
+
+
+def sequence_named(code):
+    """A sequence of Euler angles, from the number that stands for it in a kernel."""
+    first, bits = divmod(int(code), 8)
+    second = (first + 1 + bits // 4) % 3
+    axes = [first, second, first if bits & 2 else 3 - first - second]
+    return "".join("XYZ"[i] for i in axes[::-1]) if bits & 1 else "".join("xyz"[i] for i in axes)
 
 
 def from_tensor(x):
@@ -44,7 +54,7 @@ def inner(a, b):
 
 class Group:
     def __init__(self, name):
-        self.basis, self.rigid = BASES[name], name.startswith("se")
+        self.basis, self.rigid = BASES[name], name.startswith(("se", "sim"))
 
     def hat(self, v):
         return sum((x * e for x, e in zip(v, self.basis, strict=True)), 0 * self.basis[0])
@@ -61,7 +71,7 @@ class Group:
     def log_up_to_sign(self, g):
         return self.log(g if g[0, 0] + g[1, 1] >= 0 else -g)
 
-    def exp_jacobian(self, v):
+    def exp_derivatives(self, v):
         """d exp(v) / dv_i for each i, as the corner of a block matrix's exponential."""
         n, derivatives = self.basis[0].rows, []
         for e in self.basis:
@@ -73,16 +83,63 @@ class Group:
 
     def body_jacobian(self, v, derivatives=None):
         back = self.exp(-v)
-        return mp.matrix([list(self.vee(back * d)) for d in derivatives or self.exp_jacobian(v)]).T
+        return mp.matrix(
+            [list(self.vee(back * d)) for d in derivatives or self.exp_derivatives(v)]
+        ).T
 
     def exp_volume(self, v):
         return abs(mp.det(self.body_jacobian(v)))
+
+    def exp_jacobian(self, v, side):
+        return self.body_jacobian(side * v)
+
+    def log_jacobian(self, v, side):
+        return self.body_jacobian(side * v) ** -1
+
+    def adjoint(self, g):
+        return mp.matrix([list(self.vee(g * e * g**-1)) for e in self.basis]).T
+
+    def parallel_transport(self, g0, g1, v):
+        half = self.exp(self.difference(g0, g1) / 2)
+        return self.vee(half**-1 * self.hat(v) * half)
+
+    def pull(self, mean, g, weight):
+        d = self.difference(mean, g)
+        return weight * d, weight * self.log_jacobian(d, -1)
+
+    def from_parts(self, r, t):
+        g = mp.eye(r.rows + 1)
+        g[: r.rows, : r.rows], g[: r.rows, r.rows] = r, t
+        return g
+
+    def to_parts(self, g):
+        n = g.rows - 1
+        return g[:n, :n], g[:n, n]
+
+    def from_angles(self, angles, code):
+        g = mp.eye(3)
+        for angle, axis in zip(angles, sequence_named(code), strict=True):
+            turn = mp.expm(angle * self.basis["xyz".index(axis.lower())])
+            g = g * turn if axis.isupper() else turn * g
+        return g
+
+    def to_angles(self, g, code):
+        """SciPy's angles, refined by Newton's method."""
+        g = self.normalize(g)
+        start = Rotation.from_matrix(to_tensor(g).numpy()).as_euler(sequence_named(code))
+
+        def miss(*angles):
+            return list(self.vee(g.T * self.from_angles(angles, code)))
+
+        return mp.findroot(miss, start.tolist(), tol=1e-30)
 
     def inverse(self, g):
         return g**-1
 
     def compose(self, g, h):
         return g * h
+
+    accumulate = compose
 
     def act(self, g, x):
         return (g * mp.matrix([*x, 1]))[: len(x), 0] if self.rigid else g * x
@@ -108,6 +165,8 @@ class Group:
         n, g = m.rows - self.rigid, mp.eye(m.rows)
         u, _, vh = mp.svd_r(m[:n, :n])
         g[:n, :n] = u * mp.diag([*[1] * (n - 1), mp.det(u * vh)]) * vh
+        if self.basis is BASES["sim3"]:
+            g[:n, :n] *= inner(g[:n, :n], m[:n, :n]) / n
         if self.rigid:
             g[:n, n] = m[:n, n]
         return g
@@ -136,7 +195,51 @@ class Group:
         return mp.matrix(list(g)[:6])
 
 
+class InQuaternions:
+    """The ops of a matrix group, on elements whose rotation is a quaternion."""
+
+    def __init__(self, group, order):
+        self.group, self.order, self.turns = group, order, Group("so3")
+
+    def to_matrix(self, g):
+        numbers = list(g)
+        r = self.turns.from_wxyz(mp.matrix([numbers[-4:][self.order.index(c)] for c in "wxyz"]))
+        return r if len(g) == 4 else self.group.from_parts(r, g[:3, 0])
+
+    def from_matrix(self, m):
+        q = self.turns.to_wxyz(m[:3, :3])
+        shift = list(m[:3, 3]) if m.rows == 4 else []
+        return mp.matrix([*shift, *(q["wxyz".index(c)] for c in self.order)])
+
+    def normalize(self, m):
+        return mp.matrix([*list(m)[:-4], *(x / mp.norm(list(m)[-4:]) for x in list(m)[-4:])])
+
+    def __getattr__(self, op):
+        def is_element(x):
+            return isinstance(x, mp.matrix) and len(x) in (4, 7)
+
+        def converted(y):
+            is_matrix = isinstance(y, mp.matrix) and y.cols > 1
+            return self.from_matrix(y) if is_matrix and op not in ("adjoint", "pull") else y
+
+        def call(*operands):
+            y = getattr(self.group, op)(
+                *(self.to_matrix(x) if is_element(x) else x for x in operands)
+            )
+            return tuple(map(converted, y)) if isinstance(y, tuple) else converted(y)
+
+        return call
+
+
 class Space:
+    def parallel_transport(self, x, y, v):
+        """The derivative of the motion whose path is the geodesic."""
+        g, v = (
+            self.group.exp(self.generator(x, self.log(x, y))),
+            self.velocity(x, self.generator(x, v)),
+        )
+        return (self.act(g, x + STEP * v) - self.act(g, x - STEP * v)) / (2 * STEP)
+
     def project(self, g):
         return self.act(g, self.base)
 
@@ -196,6 +299,11 @@ class HalfPlane(Space):
 
 
 FAMILIES = {name: Group(name) for name in BASES} | {"sphere": Sphere(), "half_plane": HalfPlane()}
+FAMILIES |= {
+    f"{name}_{order}": InQuaternions(Group(name), order)
+    for name in ("so3", "se3")
+    for order in ("xyzw", "wxyz")
+}
 
 
 def evaluate(name, inputs):

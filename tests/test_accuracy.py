@@ -8,9 +8,15 @@ import oracle
 import pytest
 import torch
 from catalog import GROUPS, NAMES
+from torch.testing import assert_close
+
+from liefm import se3, sim3, so3
+from liefm.formulas.catalog import FORMULAS
+from liefm.kernels import backend
 
 VALUES = {torch.float32: 7e-7, torch.float64: 2e-15}
 JACOBIANS = {torch.float32: 1.5e-6, torch.float64: 5e-15}
+NOT_IN_THE_ORACLE = ("sphere.pull", "half_plane.pull")  # the derivatives of `mean` check them
 ANGLES = [0, 1e-30, 1e-12, 1e-8, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.7, 1, 1.41, 1.42, math.pi / 2]
 ANGLES += [2, 2.1, 2.5, 3, *(math.pi - d for d in (1e-1, 1e-2, 1e-3, 1e-5, 1e-9, 0))]
 
@@ -37,7 +43,7 @@ def truth(group, dtype):
     v, exact = tangents(group).to(dtype), oracle.FAMILIES[group.name]
     rows = []
     for x in map(oracle.from_tensor, v):
-        derivatives = exact.exp_jacobian(x)
+        derivatives = exact.exp_derivatives(x)
         back = oracle.to_tensor(exact.body_jacobian(x, derivatives) ** -1).view(group.dim, -1)
         rows.append(
             (
@@ -103,15 +109,21 @@ def exact_outputs(name, dtype):
     return inputs, oracle.evaluate(name, inputs)
 
 
-@pytest.mark.parametrize("name", catalog.DIFFERENTIABLE)
-def test_every_op_matches_its_definition(name, dtype, device):
+def check_definition(name, dtype, device):
     inputs, want = exact_outputs(name, dtype)
     got = catalog.outputs(catalog.function(name)(*(x.to(device) for x in inputs)))
-    for a, b in zip(got, want, strict=True):
+    for a, b, shape in zip(got, want, FORMULAS[name].outputs, strict=True):
         assert a.dtype == dtype
-        assert errors(a, b, True).max() <= VALUES[dtype] * (
-            3 if name.startswith(("sl2", "half")) else 1
-        )
+        a, b = a.cpu().double(), b.view(a.shape)
+        if shape in ((4,), (7,)):  # q and -q are one rotation
+            a[:, -4:] *= (a * b)[:, -4:].sum(1, keepdim=True).sign()
+        loose = name.startswith(("sl2", "half", "sim3"))
+        assert errors(a, b, True).max() <= VALUES[dtype] * (3 if loose else 1)
+
+
+@pytest.mark.parametrize("name", catalog.DIFFERENTIABLE)
+def test_every_op_matches_its_definition(name, dtype, device):
+    check_definition(name, dtype, device)
 
 
 @pytest.mark.parametrize("name", catalog.DIFFERENTIABLE)
@@ -137,3 +149,59 @@ def test_contains(name, dtype, device):
     x[1] = -x[1] if name.startswith("half") else 1.01 * x[1]
     x[2].view(-1)[0] = math.nan
     assert catalog.function(name)(x).tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("name", [name for name in catalog.ON_DEMAND if "contains" not in name])
+def test_ops_that_are_compiled_on_demand(name, dtype):
+    """On the PyTorch path, which runs the same programs and needs no compiler."""
+    with backend.use("torch"):
+        if name not in NOT_IN_THE_ORACLE:
+            check_definition(name, dtype, "cpu")
+        inputs = catalog.operands(name, [(2,), (1,), ()])
+        if dtype == torch.float64:
+            tracked = [x.requires_grad_() for x in inputs]
+            assert torch.autograd.gradcheck(catalog.function(name), tracked, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", ["sim3.log", "se3_xyzw.difference", "so3.parallel_transport"])
+def test_kernels_that_are_compiled_on_demand(name, gpu):
+    inputs = catalog.operands(name, (20,), torch.float32)
+    with backend.use("torch"):
+        want = catalog.values_and_gradients(name, inputs)
+    with backend.use(backend.instruction_sets()[0]):
+        assert_close(catalog.values_and_gradients(name, inputs), want)
+    got = catalog.values_and_gradients(name, [x.to(gpu) for x in inputs])
+    assert_close(got, want, check_device=False)
+
+
+@cache
+def exact_jacobians(group, dtype):
+    if group is sim3:
+        turns = tangents(se3)[[0, 3, 6, 9, 11, 12, 13, 18, 22]]
+        scales = torch.tensor([0, 1e-7, -1e-3, 0.5, -1.41, 1.42, 3]).double()
+        v = torch.cat([turns.repeat(2, 1), scales.repeat(3)[:18, None]], 1).to(dtype)
+        exact = oracle.FAMILIES["sim3"]
+        rows = [(exact.exp(x), exact.body_jacobian(x) ** -1) for x in map(oracle.from_tensor, v)]
+        return v, *(
+            torch.stack([*map(oracle.to_tensor, column)]) for column in zip(*rows, strict=True)
+        )
+    v, g, _, back = truth(group, dtype)
+    return v, g, back
+
+
+@pytest.mark.parametrize(
+    ("group", "path"),
+    [*((group, "torch") for group in (*GROUPS, sim3)), (so3, backend.instruction_sets()[0])],
+    ids=str,
+)
+def test_jacobians_at_every_angle(group, dtype, path):
+    v, g, back = exact_jacobians(group, dtype)
+    bound = VALUES[dtype] * (3 if group.name in ("sl2", "sim3") else 1)
+    # Inverting in float64 is exact enough only where the Jacobian is well conditioned.
+    kept = torch.linalg.cond(back) < 10
+    with backend.use(path):
+        assert errors(group.right_jacobian(v, inverse=True), back, True).max() <= bound
+        assert errors(group.left_jacobian(-v, inverse=True), back, True).max() <= bound
+        assert errors(group.right_jacobian(v), back.inverse(), True)[kept].max() <= bound
+        assert errors(group.exp(v), g, True).max() <= bound
+        assert errors(group.exp(group.log(g.to(dtype))), g, True)[kept].max() <= 2 * bound

@@ -1,22 +1,29 @@
-"""How a group or space declares which of its formulas become ops."""
+"""How a group or space declares its ops. The kernels, the methods and their help follow from it."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 Shape = tuple[int, ...]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Declaration(NamedTuple):
+    signature: str
+    differentiable: bool
+    called: str
+
+
 def op(signature: str, differentiable: bool = True, called: str = "") -> Callable[[F], F]:
     """Marks a method, and its overrides, as an op. `signature` is like "element tangent -> element".
 
-    `called` is the name that errors use, if users reach the op by another.
+    The group or space gets a method with the same name, parameters and docstring. If users reach
+    the op through another method instead, that one is `called`.
     """
 
     def mark(method: F) -> F:
-        method.__dict__["op"] = (signature, differentiable, called)
+        method.__dict__["op"] = Declaration(signature, differentiable, called)
         return method
 
     return mark
@@ -24,7 +31,10 @@ def op(signature: str, differentiable: bool = True, called: str = "") -> Callabl
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """One op: its scalar function, and the kind and shape of one element of each operand."""
+    """One op: its scalar function, and the kind and shape of one element of each operand.
+
+    One that is not `prebuilt` is compiled when it is first called.
+    """
 
     name: str
     call: str
@@ -34,6 +44,7 @@ class Formula:
     gives: tuple[str, ...]
     shapes: dict[str, Shape]
     differentiable: bool
+    prebuilt: bool = True
 
     @property
     def symbol(self) -> str:
@@ -52,24 +63,54 @@ class Formula:
         return self.gives == ("mask",)
 
 
+def is_prebuilt(family: str, op: str) -> bool:
+    """Whether an install compiles the kernel. Rarer ones wait for their first call, to keep it short."""
+    if family in ("so3_wxyz", "se3_xyzw", "se3_wxyz", "sim3"):
+        return False
+    only_for = {
+        "adjoint": ("so3", "so3_xyzw", "se3"),
+        "accumulate": ("so3", "se3"),
+        "exp_jacobian": ("so3",),
+        "log_jacobian": ("so3",),
+        "parallel_transport": ("sphere",),
+        "pull": (),
+    }
+    return op not in only_for or family in only_for[op]
+
+
 class Family:
     """The formulas of one group or space. `shapes` gives each kind of operand its shape."""
 
-    name: ClassVar[str]
-    shapes: ClassVar[dict[str, Shape]]
+    name: str
+    shapes: dict[str, Shape]
+    # Ops that another family's kernels compute, and that family's name.
+    borrowed: ClassVar[dict[str, str]] = {}
+
+    def declarations(self) -> dict[str, Callable[..., Any]]:
+        return {
+            name: member
+            for cls in reversed(type(self).__mro__)
+            for name, member in vars(cls).items()
+            if inspect.isfunction(member) and "op" in vars(member)
+        }
 
     def formulas(self) -> dict[str, Formula]:
         shapes = {"scalar": (), "mask": (), **self.shapes}
         found = {}
-        for cls in reversed(type(self).__mro__):
-            for name, member in vars(cls).items():
-                if inspect.isfunction(member) and "op" in vars(member):
-                    signature, differentiable, called = vars(member)["op"]
-                    takes, gives = (tuple(side.split()) for side in signature.split("->"))
-                    label, call = f"{self.name}.{name}", f"{self.name}.{called or name}"
-                    method = getattr(self, name)
-                    names = member.__code__.co_varnames[1 : 1 + len(takes)]
-                    found[name] = Formula(
-                        label, call, method, names, takes, gives, shapes, differentiable
-                    )
+        for name, member in self.declarations().items():
+            if name in self.borrowed:
+                continue
+            signature, differentiable, called = vars(member)["op"]
+            takes, gives = (tuple(side.split()) for side in signature.split("->"))
+            found[name] = Formula(
+                name=f"{self.name}.{name}",
+                call=f"{self.name}.{called or name}",
+                function=getattr(self, name),
+                parameters=member.__code__.co_varnames[1 : 1 + len(takes)],
+                takes=takes,
+                gives=gives,
+                shapes=shapes,
+                differentiable=differentiable,
+                prebuilt=is_prebuilt(self.name, name),
+            )
         return found

@@ -150,11 +150,11 @@ def kinked_sqrt(q: Real) -> Real:
     return where(q > 0.0, sqrt(where(q > 0.0, q, 1.0)), 0.0)
 
 
-def _stumpff_slope(q: Real, k: int, signed: bool) -> list[Real]:
-    return [0.5 * (k * stumpff(q, k + 2, signed) - stumpff(q, k + 1, signed))]
+def stumpff_slope(q: Real, k: int, signed: bool) -> Real:
+    return 0.5 * (k * stumpff(q, k + 2, signed) - stumpff(q, k + 1, signed))
 
 
-@primitive(_stumpff_slope)
+@primitive(lambda q, k, signed: [stumpff_slope(q, k, signed)])
 def stumpff(q: Real, k: int, signed: bool) -> Real:
     """`c_k(q)`: `cos t`, `sin t / t`, `(1 - cos t) / t^2`, ... of `t = sqrt q`, smooth through 0.
 

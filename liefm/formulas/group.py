@@ -1,31 +1,27 @@
-"""What a matrix group must define, and the ops that follow from it."""
+"""What a group must define, and the ops that follow from it."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, TypeAlias
 
-from liefm.formulas.domain import ROUGHLY, Checked
-from liefm.formulas.family import op
-from liefm.formulas.functions import require_squared_angle, stumpff
-from liefm.formulas.linalg import (
-    Matrix,
-    Vector,
-    determinant,
-    dot,
-    matmul,
-    matvec,
-    scale,
-    squared_norm,
-    transpose,
-)
+from liefm.formulas.domain import Checked
+from liefm.formulas.family import Shape, op
+from liefm.formulas.linalg import Matrix, Vector, determinant, matmul, matvec, scale, scaled
 from liefm.formulas.scalar import Real, both, require
+
+# A matrix, or in the quaternion groups a vector.
+Element: TypeAlias = Any
+
+# The ops that take and give no element, so that every form of a group can share them.
+ALGEBRA_OPS = ("hat", "vee", "exp_volume", "exp_jacobian", "log_jacobian")
 
 
 class Group(Checked, ABC):
-    """`shapes` names "element", "algebra", "tangent", "point" and "matrix" (any square one)."""
+    """Elements are matrices, unless a subclass says otherwise. `group_shapes` lists the kinds."""
 
     @abstractmethod
     @op("tangent -> algebra")
-    def hat(self, v: Vector) -> Matrix: ...
+    def hat(self, v: Vector) -> Matrix:
+        """Coordinates as a matrix of the Lie algebra."""
 
     @abstractmethod
     @op("algebra -> tangent")
@@ -34,104 +30,131 @@ class Group(Checked, ABC):
 
     @abstractmethod
     @op("tangent -> element")
-    def exp(self, v: Vector) -> Matrix: ...
+    def exp(self, v: Vector) -> Element:
+        """The exponential of `hat(v)`."""
+
+    @abstractmethod
+    @op("element -> tangent")
+    def log(self, g: Element) -> Vector:
+        """The principal logarithm's coordinates, or NaN for an element that has none."""
 
     @abstractmethod
     @op("tangent -> scalar")
     def exp_volume(self, v: Vector) -> Real:
-        """The Jacobian determinant of `exp`, from Lebesgue measure to Haar measure."""
-
-    @abstractmethod
-    @op("element -> tangent")
-    def log(self, g: Matrix) -> Vector: ...
+        """The Jacobian determinant of `exp`, from Lebesgue measure to left Haar measure."""
 
     @abstractmethod
     @op("element -> element")
-    def inverse(self, g: Matrix) -> Matrix: ...
+    def inverse(self, g: Element) -> Element:
+        """`g^-1`."""
+
+    @abstractmethod
+    @op("element -> linear")
+    def adjoint(self, g: Element) -> Matrix:
+        """The matrix for which `g exp(v) g^-1 = exp(adjoint(g) v)`."""
 
     @abstractmethod
     @op("matrix -> element")
-    def normalize(self, m: Matrix) -> Matrix: ...
+    def normalize(self, m: Element) -> Element:
+        """Puts a rounded or drifted element back on the group. It takes input from any distance."""
 
     @abstractmethod
-    def defects(self, g: Matrix) -> Vector:
-        """Numbers that are all 0 exactly when g, of positive determinant, is in the group."""
+    def right_jacobian(self, v: Vector) -> Matrix:
+        """The J for which `exp(v + d) = exp(v) exp(J d)` to first order."""
 
     @abstractmethod
-    def near(self, g: Matrix) -> Real:
+    def inverse_right_jacobian(self, v: Vector) -> Matrix: ...
+
+    @abstractmethod
+    def defects(self, g: Element) -> Vector:
+        """Numbers that are all 0 exactly when g, if it is `oriented`, is in the group."""
+
+    @abstractmethod
+    def near(self, g: Element) -> Real:
         """Whether g lies within about 5% of the group. Every op asks, so it must be cheap."""
+
+    @abstractmethod
+    def restored(self, g: Element) -> Element:
+        """One Newton step of `normalize`, which is enough to undo rounding."""
 
     def check_operand(self, kind: str, value: Any) -> None:
         if kind == "element":
             require(self.near(value))
 
-    def oriented(self, g: Matrix) -> Real:
+    def oriented(self, g: Element) -> Real:
         return determinant(g) > 0.0
 
-    def between(self, g0: Matrix, g1: Matrix) -> Matrix:
+    def as_matrix(self, g: Element) -> Matrix:
+        return g
+
+    def between(self, g0: Element, g1: Element) -> Element:
         return self.compose(self.inverse(g0), g1)
 
     @op("element element -> element")
-    def compose(self, g: Matrix, h: Matrix) -> Matrix:
+    def compose(self, g: Element, h: Element) -> Element:
+        """`g h`."""
         return matmul(g, h)
 
     @op("element point -> point")
-    def act(self, g: Matrix, x: Vector) -> Vector:
+    def act(self, g: Element, x: Vector) -> Vector:
+        """Where g takes the vector x: `g x`, or `R x + t` for a pose."""
         return matvec(g, x)
 
-    @op("element scalar -> mask", differentiable=False)
-    def contains(self, g: Matrix, atol: Real) -> Real:
+    @op("element scalar -> mask", differentiable=False, called="contains")
+    def contains(self, g: Element, atol: Real) -> Real:
         return both(self.oriented(g), *(abs(d) <= atol for d in self.defects(g)))
 
     @op("element tangent scalar -> element")
-    def retract(self, g: Matrix, v: Vector, h: Real) -> Matrix:
+    def retract(self, g: Element, v: Vector, h: Real = 1.0) -> Element:
+        """`g exp(h v)`."""
         return self.compose(g, self.exp(scale(h, v)))
 
     @op("element element -> tangent")
-    def difference(self, g0: Matrix, g1: Matrix) -> Vector:
+    def difference(self, g0: Element, g1: Element) -> Vector:
+        """`log(g0^-1 g1)`."""
         return self.log(self.between(g0, g1))
 
     @op("element element scalar -> element tangent")
-    def interpolate(self, g0: Matrix, g1: Matrix, t: Real) -> tuple[Matrix, Vector]:
+    def interpolate(self, g0: Element, g1: Element, t: Real) -> tuple[Element, Vector]:
+        """`(g0 exp(t d), d)` with `d = difference(g0, g1)`."""
         d = self.difference(g0, g1)
         return self.retract(g0, d, t), d
 
+    @op("tangent scalar -> linear", called="right_jacobian")
+    def exp_jacobian(self, v: Vector, side: Real) -> Matrix:
+        """`side` is 1 for the right Jacobian and -1 for the left, so one kernel serves both."""
+        return self.right_jacobian(scale(side, v))
 
-class Rotations(Group):
-    """A special orthogonal group."""
+    @op("tangent scalar -> linear", called="right_jacobian")
+    def log_jacobian(self, v: Vector, side: Real) -> Matrix:
+        return self.inverse_right_jacobian(scale(side, v))
 
-    @abstractmethod
-    def angle(self, g: Matrix) -> Real:
-        """The angle that g turns by, in [0, pi]."""
+    @op("element element scalar -> tangent linear", called="mean")
+    def pull(self, mean: Element, g: Element, weight: Real) -> tuple[Vector, Matrix]:
+        """One element's terms in Newton's method for the mean: where it lies as the mean sees it,
+        and minus the derivative of that as the mean moves."""
+        d = self.difference(mean, g)
+        return scale(weight, d), scaled(weight, self.inverse_right_jacobian(scale(-1.0, d)))
 
-    def inverse(self, g: Matrix) -> Matrix:
-        return transpose(g)
+    @op("element element tangent -> tangent")
+    def parallel_transport(self, g0: Element, g1: Element, v: Vector) -> Vector:
+        """Body coordinates v at g0, carried to g1 along the curve of `interpolate`.
 
-    def defects(self, g: Matrix) -> Vector:
-        gram = matmul(g, transpose(g))
-        return [gram[i][j] - float(i == j) for i in range(len(g)) for j in range(i + 1)]
-
-    def near(self, g: Matrix) -> Real:
-        """For singular values 1 + e_i, `excess` is twice the sum of the e_i^2, to second order.
-
-        Its only other zero is at determinant 0.
+        The connection is the one without torsion: for rotations, that of the usual metric.
         """
-        n, det = len(g), determinant(g)
-        excess = squared_norm(g) + det * (det - 4.0) + (3 - n)
-        return both(det > 0.5, excess < 2 * n * ROUGHLY**2)
+        return matvec(self.adjoint(self.exp(scale(-0.5, self.difference(g0, g1)))), v)
 
-    @op("element element -> scalar")
-    def distance(self, g0: Matrix, g1: Matrix) -> Real:
-        return self.angle(self.between(g0, g1))
-
-
-def half_angle_sinc_squared(w: Vector) -> Real:
-    """`(sin(t/2) / (t/2))^2` with `t = |w|`: how `exp` scales area in a plane that turns by t."""
-    require_squared_angle(dot(w, w))
-    sinc = stumpff(0.25 * dot(w, w), 1, False)
-    return sinc * sinc
+    @op("product element -> element", called="chain")
+    def accumulate(self, total: Element, g: Element) -> Element:
+        """One step of a running product, which stays on the group however long it runs."""
+        return self.restored(self.compose(total, g))
 
 
-def group_shapes(n: int, dim: int, point: int) -> dict[str, tuple[int, ...]]:
-    square = dict.fromkeys(("element", "algebra", "matrix"), (n, n))
-    return {**square, "tangent": (dim,), "point": (point,)}
+def group_shapes(n: int, dim: int, point: int, element: Shape = ()) -> dict[str, Shape]:
+    """A "matrix" is anything of an element's shape, and a "product" an element that needs no check."""
+    return dict.fromkeys(("element", "matrix", "product"), element or (n, n)) | {
+        "algebra": (n, n),
+        "tangent": (dim,),
+        "point": (point,),
+        "linear": (dim, dim),
+    }

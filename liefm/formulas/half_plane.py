@@ -3,7 +3,7 @@
 from typing import Any
 
 from liefm.formulas.functions import distance_over_sinh, kinked_sqrt
-from liefm.formulas.linalg import Matrix, Vector, dot, scale, subtract
+from liefm.formulas.linalg import Matrix, Vector, balanced, dot, scale, subtract
 from liefm.formulas.scalar import Real, finite, require, sqrt
 from liefm.formulas.sl2 import SL2
 from liefm.formulas.space import Space
@@ -20,7 +20,11 @@ def _offset(x: Vector, y: Vector) -> tuple[Vector, Real]:
 class HalfPlane(Space):
     name = "half_plane"
     group = SL2()
-    shapes = group.shapes | {"velocity": (2,)}
+    shapes = group.shapes | {"velocity": (2,), "hessian": (2, 2)}
+    curvature = -1.0
+
+    def ruler(self, x: Vector) -> Real:
+        return x[1]
 
     def contains(self, x: Vector, atol: Real) -> Real:
         return x[1] > 0.0
@@ -58,6 +62,12 @@ class HalfPlane(Space):
         (across, up), excess = _offset(x, y)
         ratio = x[1] / y[1]
         return scale(x[1] * distance_over_sinh(excess), [across * ratio, excess + up * ratio])
+
+    def parallel_transport(self, x: Vector, y: Vector, v: Vector) -> Vector:
+        """v is scaled by the ratio of the heights, and turned by twice the angle of (a, b)."""
+        a, b = balanced([x[1] + y[1], x[0] - y[0]])
+        cosine, sine = scale(y[1] / x[1] / (a * a + b * b), [(a - b) * (a + b), 2.0 * a * b])
+        return [cosine * v[0] - sine * v[1], sine * v[0] + cosine * v[1]]
 
     def velocity(self, x: Vector, xi: Vector) -> Vector:
         """`b + 2 a z - c z^2`."""

@@ -71,6 +71,22 @@ def transpose(m: Matrix) -> Matrix:
     return [list(column) for column in zip(*m, strict=True)]
 
 
+def scaled(s: Real, m: Matrix) -> Matrix:
+    return [scale(s, row) for row in m]
+
+
+def skew(v: Vector) -> Matrix:
+    """The matrix of `cross(v, .)`."""
+    x, y, z = v
+    return [[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]]
+
+
+def block_triangular(a: Matrix, b: Matrix, d: Matrix) -> Matrix:
+    """[[a, b], [0, d]]."""
+    top = [[*left, *right] for left, right in zip(a, b, strict=True)]
+    return [*top, *([*[0.0] * len(a), *row] for row in d)]
+
+
 def matvec(m: Matrix, v: Vector) -> Vector:
     return [dot(row, v) for row in m]
 

@@ -1,7 +1,28 @@
 """Quaternions (w, x, y, z), and the 4 x 4 matrix that links them to 3 x 3 matrices."""
 
-from liefm.formulas.linalg import Matrix, Vector, dot, scale, select, trace
-from liefm.formulas.scalar import Real, precision, where
+from liefm.formulas import series
+from liefm.formulas.functions import coefficients, polynomial
+from liefm.formulas.linalg import Matrix, Vector, add, cross, dot, scale, select, trace
+from liefm.formulas.scalar import Real, precision, sqrt, where
+
+
+def product(p: Vector, q: Vector) -> Vector:
+    """Hamilton's."""
+    vector = add(add(scale(p[0], q[1:]), scale(q[0], p[1:])), cross(p[1:], q[1:]))
+    return [p[0] * q[0] - dot(p[1:], q[1:]), *vector]
+
+
+def to_rotation_vector(q: Vector) -> Vector:
+    """`4 atan|p| p / |p|` of the modified Rodrigues parameters p: smooth from 0 to pi.
+
+    q may have either sign, and any moderate length.
+    """
+    w, length = q[0], sqrt(dot(q, q))
+    p = [u / (w + where(w < 0.0, -length, length)) for u in q[1:]]
+    z = dot(p, p)
+    # The leading 1 of atan|p| / |p| is added last, which saves a rounding near pi.
+    excess = z * polynomial(z, coefficients(series.atanc, z, 0.0, 1.0)[1:])
+    return [4.0 * (u + u * excess) for u in p]
 
 
 def to_matrix(q: Vector) -> Matrix:

@@ -3,6 +3,7 @@
 from math import pi
 from typing import Any
 
+from liefm.formulas import jacobians
 from liefm.formulas.domain import ROUGHLY
 from liefm.formulas.family import op
 from liefm.formulas.functions import (
@@ -30,6 +31,7 @@ from liefm.formulas.linalg import (
     flattened,
     matmul,
     scale,
+    scaled,
     select,
     trace,
 )
@@ -101,16 +103,20 @@ class SL2(Group):
 
     @op("element -> tangent")
     def log_up_to_sign(self, g: Matrix) -> Vector:
+        """The logarithm of g or -g, whichever has trace >= 0. It always exists."""
         sign = where(trace(g) < 0.0, -1.0, 1.0)
-        return self.log([scale(sign, row) for row in g])
+        return self.log(scaled(sign, g))
 
     @op("element element scalar -> element tangent")
     def connect(self, g0: Matrix, g1: Matrix, t: Real) -> tuple[Matrix, Vector]:
-        """At trace -2 the logarithm blows up, and below there is none. From -1.9 down the curve is
-        `g0 exp(t a) exp(t b)`, where a is a half turn and b the logarithm of `-g0^-1 g1`."""
+        """A point and body velocity on a curve from g0 to g1: `interpolate` wherever that exists.
+
+        At trace -2 the logarithm blows up, and below there is none. From -1.9 down the curve is
+        `g0 exp(t a) exp(t b)`, where a is a half turn and b the logarithm of `-g0^-1 g1`.
+        """
         m = self.between(g0, g1)
         detour = trace(m) < -1.9
-        b = self.log([scale(where(detour, -1.0, 1.0), row) for row in m])
+        b = self.log(scaled(where(detour, -1.0, 1.0), m))
         turn = where(detour, where(m[1][0] < m[0][1], -pi, pi), 0.0)
         require_angle(t * turn)
         cosine, sine = cos(t * turn), sin(t * turn)
@@ -121,6 +127,30 @@ class SL2(Group):
     def inverse(self, g: Matrix) -> Matrix:
         (a, b), (c, d) = g
         return [[d, -b], [-c, a]]
+
+    def adjoint(self, g: Matrix) -> Matrix:
+        (a, b), (c, d) = g
+        return [
+            [a * d + b * c, -a * c, b * d],
+            [-2.0 * a * b, a * a, -b * b],
+            [2.0 * c * d, -c * c, d * d],
+        ]
+
+    def _ad(self, v: Vector) -> Matrix:
+        a, b, c = v
+        return [[0.0, -c, b], [-2.0 * b, 2.0 * a, 0.0], [2.0 * c, 0.0, -2.0 * a]]
+
+    def right_jacobian(self, v: Vector) -> Matrix:
+        q = 4.0 * determinant(self.hat(v))
+        return jacobians.quadratic(self._ad(v), *jacobians.of_exp(q, signed=True))
+
+    def inverse_right_jacobian(self, v: Vector) -> Matrix:
+        q = 4.0 * determinant(self.hat(v))
+        return jacobians.quadratic(self._ad(v), *jacobians.of_log(q, signed=True))
+
+    def restored(self, g: Matrix) -> Matrix:
+        # With large entries the determinant is mostly rounding error, and scaling by it would harm.
+        return scaled(where(_determinant_scale(g) < 16.0, 1.5 - 0.5 * determinant(g), 1.0), g)
 
     def normalize(self, m: Matrix) -> Matrix:
         """Scaled to determinant 1, with the first row negated if it was negative."""

@@ -1,12 +1,13 @@
 """Rotations of the plane. The coordinate is the angle."""
 
 from liefm.formulas.functions import atan2, cos, require_angle, sin
-from liefm.formulas.group import Rotations, group_shapes
+from liefm.formulas.group import group_shapes
 from liefm.formulas.linalg import Matrix, Vector, select, unit
+from liefm.formulas.rotations import RotationMatrices
 from liefm.formulas.scalar import Real
 
 
-class SO2(Rotations):
+class SO2(RotationMatrices):
     name = "so2"
     shapes = group_shapes(n=2, dim=1, point=2)
 
@@ -22,6 +23,15 @@ class SO2(Rotations):
 
     def exp_volume(self, v: Vector) -> Real:
         return 1.0
+
+    def adjoint(self, g: Matrix) -> Matrix:
+        return [[1.0]]
+
+    def right_jacobian(self, v: Vector) -> Matrix:
+        return [[1.0]]
+
+    def inverse_right_jacobian(self, v: Vector) -> Matrix:
+        return [[1.0]]
 
     def log(self, g: Matrix) -> Vector:
         return [atan2(g[1][0] - g[0][1], g[0][0] + g[1][1])]

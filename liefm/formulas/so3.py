@@ -2,17 +2,15 @@
 
 from math import sqrt as root
 
-from liefm.formulas import igso3, quaternion, series
+from liefm.formulas import igso3, quaternion
 from liefm.formulas.family import op
 from liefm.formulas.functions import (
     atan2,
-    coefficients,
     kinked_sqrt,
-    polynomial,
     require_squared_angle,
     stumpff,
 )
-from liefm.formulas.group import Rotations, group_shapes, half_angle_sinc_squared
+from liefm.formulas.group import group_shapes
 from liefm.formulas.linalg import (
     Matrix,
     Vector,
@@ -27,24 +25,26 @@ from liefm.formulas.linalg import (
     matmul,
     matvec,
     scale,
+    scaled,
     squared_norm,
     trace,
     transpose,
     unit,
 )
+from liefm.formulas.rotations import RotationMatrices, SpatialRotations
 from liefm.formulas.scalar import Real, both, detach, precision, require, sqrt, where
 
 
-class SO3(Rotations):
+class SO3(RotationMatrices, SpatialRotations):
     name = "so3"
-    shapes = group_shapes(n=3, dim=3, point=3) | {"quaternion": (4,), "6d": (6,)}
+    shapes = group_shapes(n=3, dim=3, point=3)
+    shapes |= {"quaternion": (4,), "6d": (6,), "angles": (3,), "sequence": ()}
 
-    def hat(self, v: Vector) -> Matrix:
-        x, y, z = v
-        return [[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]]
+    def quaternion(self, g: Matrix) -> Vector:
+        return quaternion.from_matrix(g)
 
-    def vee(self, X: Matrix) -> Vector:
-        return scale(0.5, [X[2][1] - X[1][2], X[0][2] - X[2][0], X[1][0] - X[0][1]])
+    def element(self, q: Vector) -> Matrix:
+        return quaternion.to_matrix(q)
 
     def exp(self, v: Vector) -> Matrix:
         """Rodrigues: `I + c_1 K + c_2 K^2` with `K = hat(v)`."""
@@ -60,18 +60,8 @@ class SO3(Rotations):
             [xz - sy, yz + sx, 1.0 - c2 * (x * x + y * y)],
         ]
 
-    def exp_volume(self, v: Vector) -> Real:
-        return half_angle_sinc_squared(v)
-
     def log(self, g: Matrix) -> Vector:
-        """`4 atan|p| p / |p|` of the modified Rodrigues parameters p: smooth from 0 to pi."""
-        q = quaternion.from_matrix(g)
-        w, length = q[0], sqrt(dot(q, q))
-        p = [u / (w + where(w < 0.0, -length, length)) for u in q[1:]]
-        z = dot(p, p)
-        # The leading 1 of atan|p| / |p| is added last, which saves a rounding near pi.
-        excess = z * polynomial(z, coefficients(series.atanc, z, 0.0, 1.0)[1:])
-        return [4.0 * (u + u * excess) for u in p]
+        return quaternion.to_rotation_vector(quaternion.from_matrix(g))
 
     def angle(self, g: Matrix) -> Real:
         axis = self.vee(g)
@@ -82,7 +72,7 @@ class SO3(Rotations):
 
         The steps carry the derivative. They converge cubically, so two make it exact to order 8.
         """
-        m = self._better_conditioned([scale(balancing_factor(entries(m)), row) for row in m])
+        m = self._better_conditioned(scaled(balancing_factor(entries(m)), m))
         fixed = [[detach(x) for x in row] for row in m]
         bound = root(3) * sqrt(squared_norm(fixed) + 1e-6)
         g = quaternion.to_matrix(
@@ -138,15 +128,17 @@ class SO3(Rotations):
 
     @op("6d -> element")
     def from_6d(self, x: Vector) -> Matrix:
-        """Gram-Schmidt on two rows, by cross products, which stay orthogonal when they nearly align."""
+        """The rotation whose first two rows are those of x, after Gram-Schmidt."""
+        # Cross products stay orthogonal when the rows nearly align.
         first, third = unit(x[:3]), unit(exact_cross(balanced(x[:3]), balanced(x[3:])))
         return [first, cross(third, first), third]
 
     @op("matrix -> 6d")
     def to_6d(self, g: Matrix) -> Vector:
+        """The first two rows."""
         return [*g[0], *g[1]]
 
-    @op("point scalar scalar -> element", differentiable=False)
+    @op("point scalar scalar -> element", differentiable=False, called="igso3")
     def igso3(self, axis: Vector, quantile: Real, sigma: Real) -> Matrix:
         require(sigma >= 0.0)
         return self.exp(scale(igso3.angle(quantile, sigma), unit(axis)))

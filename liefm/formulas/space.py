@@ -5,15 +5,17 @@ from typing import Any, ClassVar
 
 from liefm.formulas.domain import ROUGHLY, Checked
 from liefm.formulas.family import op
+from liefm.formulas.functions import stumpff
 from liefm.formulas.group import Group
-from liefm.formulas.linalg import Matrix, Vector, scale
-from liefm.formulas.scalar import Real, require
+from liefm.formulas.linalg import Matrix, Vector, dot, scale, scaled
+from liefm.formulas.scalar import Real, maximum, require
 
 
 class Space(Checked, ABC):
     """`shapes` names "element" (of the group), "tangent" (its coordinates), "point" and "velocity"."""
 
     group: ClassVar[Group]
+    curvature: ClassVar[float]
 
     def check_operand(self, kind: str, value: Any) -> None:
         if kind == "point":
@@ -23,30 +25,41 @@ class Space(Checked, ABC):
 
     @abstractmethod
     @op("point -> element")
-    def lift(self, x: Vector) -> Matrix: ...
+    def lift(self, x: Vector) -> Matrix:
+        """A group element that takes the base point to x."""
 
     @abstractmethod
     @op("element -> point")
-    def project(self, g: Matrix) -> Vector: ...
+    def project(self, g: Matrix) -> Vector:
+        """Where g takes the base point."""
 
     @abstractmethod
     @op("element point -> point")
-    def act(self, g: Matrix, x: Vector) -> Vector: ...
+    def act(self, g: Matrix, x: Vector) -> Vector:
+        """Where g takes the point x."""
 
     @abstractmethod
     @op("point point -> scalar")
-    def distance(self, x: Vector, y: Vector) -> Real: ...
+    def distance(self, x: Vector, y: Vector) -> Real:
+        """The length of the shortest geodesic."""
 
     @abstractmethod
     @op("point velocity -> point")
-    def exp(self, x: Vector, v: Vector) -> Vector: ...
+    def exp(self, x: Vector, v: Vector) -> Vector:
+        """Where the geodesic from x with velocity v is at time 1."""
 
     @abstractmethod
     @op("point point -> velocity")
-    def log(self, x: Vector, y: Vector) -> Vector: ...
+    def log(self, x: Vector, y: Vector) -> Vector:
+        """The velocity at x of the shortest geodesic that reaches y at time 1."""
 
     @abstractmethod
-    @op("point scalar -> mask", differentiable=False)
+    @op("point point velocity -> velocity")
+    def parallel_transport(self, x: Vector, y: Vector, v: Vector) -> Vector:
+        """The velocity v at x, carried to y along the geodesic that `log` takes."""
+
+    @abstractmethod
+    @op("point scalar -> mask", differentiable=False, called="contains")
     def contains(self, x: Vector, atol: Real) -> Real: ...
 
     @abstractmethod
@@ -57,8 +70,32 @@ class Space(Checked, ABC):
     @abstractmethod
     @op("point velocity -> tangent")
     def generator(self, x: Vector, v: Vector) -> Vector:
-        """The horizontal algebra element that gives x the velocity v."""
+        """The horizontal algebra element that gives x the velocity v. It depends on no lift."""
+
+    def ruler(self, x: Vector) -> Real:
+        """How long, in coordinates, a unit velocity at x is."""
+        return 1.0
+
+    @op("point point scalar -> velocity hessian", called="mean")
+    def pull(self, mean: Vector, x: Vector, weight: Real) -> tuple[Vector, Matrix]:
+        """One point's terms in Newton's method for the mean: `log(mean, x)`, and the Hessian of
+        half the squared distance t. That is 1 along the geodesic and `t cot t` across it."""
+        v = self.log(mean, x)
+        u, curvature = scale(1.0 / self.ruler(mean), v), self.curvature
+        q = curvature * dot(u, u)
+        c1, c2, c3 = (stumpff(q, k, curvature < 0) for k in (1, 2, 3))
+        # At the sphere's antipode the distance has no Hessian.
+        excess = (c2 - c3) / maximum(c1, 1e-3)
+        hessian = [
+            [
+                (1.0 - q * excess) * float(i == j) + curvature * excess * a * b
+                for j, b in enumerate(u)
+            ]
+            for i, a in enumerate(u)
+        ]
+        return scale(weight, v), scaled(weight, hessian)
 
     @op("point tangent scalar -> point")
-    def retract(self, x: Vector, xi: Vector, h: Real) -> Vector:
+    def retract(self, x: Vector, xi: Vector, h: Real = 1.0) -> Vector:
+        """`exp(h xi) x`."""
         return self.act(self.group.exp(scale(h, xi)), x)

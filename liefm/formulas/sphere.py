@@ -32,13 +32,15 @@ from liefm.formulas.space import Space
 class Sphere(Space):
     name = "sphere"
     group = SO3()
-    shapes = group.shapes | {"velocity": (3,), "vector": (3,)}
+    shapes = group.shapes | {"velocity": (3,), "vector": (3,), "hessian": (3, 3)}
+    curvature = 1.0
 
     def contains(self, x: Vector, atol: Real) -> Real:
         return abs(dot(x, x) - 1.0) <= 2.0 * atol
 
     @op("vector -> point")
     def normalize(self, x: Vector) -> Vector:
+        """The direction of a vector of any length but 0."""
         return unit(x)
 
     def lift(self, x: Vector) -> Matrix:
@@ -71,16 +73,31 @@ class Sphere(Space):
         require_squared_angle(q)
         return add(scale(stumpff(q, 0, False), x), scale(stumpff(q, 1, False), v))
 
-    def log(self, x: Vector, y: Vector) -> Vector:
+    def _heading(self, x: Vector, y: Vector) -> tuple[Vector, Real]:
+        """y less its part along x, and whether y is x's antipode.
+
+        Every direction leads there, and the heading is then the first axis of the lifted frame.
+        """
         cosine = dot(x, y)
-        # y less its part along x. Starting from y + x or y - x keeps the digits at both ends.
+        # Starting from y + x or y - x keeps the digits at both ends.
         chord = add(y, scale(where(cosine < 0.0, 1.0, -1.0), x))
         across = subtract(chord, scale(dot(x, chord) / dot(x, x), x))
-        sine_squared = dot(across, across)
-        # Every direction leads to the antipode: take the first axis of the lifted frame.
-        antipode = both(cosine < 0.0, sine_squared < precision(cosine).eps ** 2 / 16)
-        factor = angle_over_sine(cosine, where(antipode, 1.0, sine_squared))
-        return select(antipode, [pi * row[0] for row in self.lift(x)], scale(factor, across))
+        antipode = both(cosine < 0.0, dot(across, across) < precision(cosine).eps ** 2 / 16)
+        return select(antipode, [row[0] for row in self.lift(x)], across), antipode
+
+    def log(self, x: Vector, y: Vector) -> Vector:
+        across, antipode = self._heading(x, y)
+        return scale(where(antipode, pi, angle_over_sine(dot(x, y), dot(across, across))), across)
+
+    def parallel_transport(self, x: Vector, y: Vector, v: Vector) -> Vector:
+        """The part of v along the heading turns with the great circle. That along x is ignored."""
+        (across, antipode), cosine = self._heading(x, y), dot(x, y)
+        # Past a quarter turn 1 + cos cancels, and equals sin^2 / (1 - cos).
+        far = cosine < 0.0
+        bend = where(far, 1.0 - cosine, 1.0) / where(far, dot(across, across), 1.0 + cosine)
+        share = dot(across, v)
+        inward = dot(x, v) + where(antipode, 0.0, share)
+        return subtract(v, add(scale(bend * share, across), scale(inward, x)))
 
     def velocity(self, x: Vector, xi: Vector) -> Vector:
         return cross(xi, x)

@@ -1,7 +1,7 @@
 """Groups and spaces as objects whose methods take and return plain tensors."""
 
 from liefm.geometry.base import Group, HomogeneousSpace, Space
-from liefm.geometry.groups import se2, se3, sl2, so2, so3
+from liefm.geometry.groups import se2, se3, sim3, sl2, so2, so3
 from liefm.geometry.matrix import MatrixGroup
 from liefm.geometry.products import Euclidean, Power, Product, torus
 from liefm.geometry.quotient import Quotient
@@ -22,6 +22,7 @@ __all__ = [
     "half_plane",
     "se2",
     "se3",
+    "sim3",
     "sl2",
     "so2",
     "so3",

@@ -1,6 +1,7 @@
 """What every space, group and homogeneous space offers.
 
-All calls take any leading batch shape, and broadcast it.
+The elementwise ops are declared once, in `liefm.formulas`. This is what is built on them. All calls
+take any leading batch shape, and broadcast it.
 """
 
 from __future__ import annotations
@@ -9,11 +10,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from liefm.geometry import averages
 from liefm.kernels.operands import FLOATS, check_tensor
 
 Time = float | Tensor
@@ -41,6 +43,12 @@ def batch_size(call: str, size: Any) -> tuple[int, ...]:
     return tuple(int(n) if isinstance(n, Integral | Tensor) else n for n in sizes)
 
 
+def _floating(call: str, dtype: torch.dtype | None) -> torch.dtype:
+    if dtype is not None and dtype not in FLOATS:
+        raise TypeError(f"{call}: dtype must be floating-point, got {dtype}")
+    return dtype or torch.get_default_dtype()
+
+
 def one_turn(v: Tensor, angle_squared: Tensor) -> Tensor:
     """v, scaled so that it turns by 2 pi, or 0 if it does not turn."""
     turns = angle_squared > 1e-30
@@ -63,10 +71,6 @@ class Space(ABC):
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         """A boolean mask of the batch's shape. `atol` defaults to half of the dtype's digits."""
 
-    @abstractmethod
-    def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        """The length of the shortest curve, or on a non-compact group the exponential one."""
-
     def normalize(self, x: Tensor) -> Tensor:
         """Puts a rounded or drifted point back on the space."""
         return x
@@ -85,6 +89,10 @@ class Space(ABC):
     def __repr__(self) -> str:
         return self.name
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, op: str) -> Callable[..., Any]: ...
+
 
 class HomogeneousSpace(Space):
     """A space on which `group` can take any point to any other.
@@ -99,22 +107,6 @@ class HomogeneousSpace(Space):
     volume: float | None = None
 
     @abstractmethod
-    def lift(self, x: Tensor) -> Tensor:
-        """A group element that takes the base point to x."""
-
-    @abstractmethod
-    def project(self, g: Tensor) -> Tensor:
-        """Where g takes the base point."""
-
-    @abstractmethod
-    def act(self, g: Tensor, x: Tensor) -> Tensor:
-        """Where g takes the point x. A group acts on the vectors that its matrices multiply."""
-
-    @abstractmethod
-    def retract(self, x: Tensor, v: Tensor, h: Time = 1.0) -> Tensor:
-        """Moves x along the algebra element `h v`: `x exp(h v)` in a group, else `exp(h v) x`."""
-
-    @abstractmethod
     def from_coordinates(self, v: Tensor) -> Tensor:
         """The exponential at the base point, of (..., dim) orthonormal coordinates."""
 
@@ -123,12 +115,36 @@ class HomogeneousSpace(Space):
         """The principal inverse of `from_coordinates`."""
 
     @abstractmethod
-    def exp_volume(self, v: Tensor) -> Tensor:
-        """The Jacobian determinant of `from_coordinates`. The measure makes it 1 at 0."""
-
-    @abstractmethod
     def winding(self, v: Tensor) -> Tensor:
         """w such that `v + k w`, for whole k, are all the coordinates of one point; or 0."""
+
+    def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The intrinsic mean along the last batch dimension: (..., N, *shape) -> (..., *shape).
+
+        Seen from it, the points' logarithms average to 0. `weights` is (..., N), and not negative.
+        """
+        call, rank = f"{self.name}.mean", len(self.shape)
+        averages.check_points(call, "x", x, self.shape)
+        points = x.to(torch.promote_types(x.dtype, torch.float32))
+        weights = averages.shares(call, weights, points, self.shape)
+        start = self._rough_mean(points.detach(), weights.detach())
+        start = start.where(start.isfinite(), points.detach().select(-rank - 1, 0))
+        return averages.newton(self._improved, start, points, weights).to(x.dtype)
+
+    def _rough_mean(self, x: Tensor, weights: Tensor) -> Tensor:
+        return self.normalize(averages.weighted_sum(x, weights, len(self.shape)))
+
+    @abstractmethod
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean after a step of Newton's method, and that step in natural units."""
+
+    @abstractmethod
+    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's weighted logarithm at the mean, and minus its derivative as the mean moves."""
+
+    def _total_pull(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        pulls, stiffnesses = self._pulls(mean.unsqueeze(-len(self.shape) - 1), x, weights)
+        return pulls.sum(-2), stiffnesses.sum(-3)
 
     def features(self, x: Tensor) -> Tensor:
         """The point, in the same shape, as a network can best read it."""
@@ -177,9 +193,8 @@ class HomogeneousSpace(Space):
             raise ValueError(
                 f"{self.name}.uniform: the space is unbounded, so it has no uniform law"
             )
-        dtype, batch = dtype or torch.get_default_dtype(), batch_size(f"{self.name}.uniform", size)
-        if not dtype.is_floating_point:
-            raise TypeError(f"{self.name}.uniform: dtype must be floating-point, got {dtype}")
+        call = f"{self.name}.uniform"
+        dtype, batch = _floating(call, dtype), batch_size(call, size)
         z = torch.randn(
             (*batch, self.draws),
             generator=generator,
@@ -190,48 +205,70 @@ class HomogeneousSpace(Space):
 
 
 class Group(HomogeneousSpace):
-    """A matrix group. Elements are (..., n, n), and tangents are coordinates (..., dim).
+    """A Lie group, with the ops of `liefm.formulas.group`. Tangents are coordinates (..., dim).
 
-    `angular` marks the coordinates that turn, and so stay bounded.
+    `angular` marks the coordinates that turn, and so stay bounded. The first `translations` of
+    them are a pose's translation part.
     """
 
     angular: tuple[bool, ...]
+    translations = 0
 
     @property
     def group(self) -> Group:  # type: ignore[override]
         return self
 
-    @abstractmethod
-    def hat(self, v: Tensor) -> Tensor:
-        """Coordinates as a matrix of the Lie algebra."""
+    def identity(
+        self,
+        size: Size = (),
+        *,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> Tensor:
+        """A new tensor of identity elements, with the batch shape `size`."""
+        batch = batch_size(f"{self.name}.identity", size)
+        one = self._identity(_floating(f"{self.name}.identity", dtype), device)
+        return one.expand(batch + self.shape).clone() if batch else one
+
+    def _identity(self, dtype: torch.dtype, device: torch.device | str | None) -> Tensor:
+        return torch.eye(self.shape[0], dtype=dtype, device=device)
+
+    def right_jacobian(self, v: Tensor, inverse: bool = False) -> Tensor:
+        """(..., dim, dim): J with `exp(v + d) = exp(v) exp(J d)` to first order, or its inverse."""
+        return self._jacobian(v, 1.0, inverse)
+
+    def left_jacobian(self, v: Tensor, inverse: bool = False) -> Tensor:
+        """(..., dim, dim): J with `exp(v + d) = exp(J d) exp(v)` to first order, or its inverse."""
+        return self._jacobian(v, -1.0, inverse)
 
     @abstractmethod
-    def vee(self, X: Tensor) -> Tensor:
-        """The coordinates of the algebra element nearest to X."""
+    def _jacobian(self, v: Tensor, side: float, inverse: bool) -> Tensor:
+        """The right Jacobian at `side v`, or its inverse."""
+
+    def cumulative(self, g: Tensor) -> Tensor:
+        """`g0, g0 g1, g0 g1 g2, ...` along the last batch dimension, kept on the group."""
+        averages.check_points(call := f"{self.name}.cumulative", "g", g, self.shape)
+        return self._scan(g, call, None)
+
+    def chain(self, g: Tensor, parents: Sequence[int] | Tensor) -> Tensor:
+        """Forward kinematics: node j of the last batch dimension becomes `result[parents[j]] g[j]`.
+
+        A root's parent is -1. The nodes may come in any order.
+        """
+        averages.check_points(call := f"{self.name}.chain", "g", g, self.shape)
+        if parents is None:
+            raise TypeError(f"{call}: parents must be one list of whole numbers, got None")
+        return self._scan(g, call, parents)
 
     @abstractmethod
-    def exp(self, v: Tensor) -> Tensor:
-        """The matrix exponential of `hat(v)`."""
+    def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
+        """`chain`, or `cumulative` if `parents` is None."""
 
-    @abstractmethod
-    def log(self, g: Tensor) -> Tensor:
-        """The principal logarithm's coordinates, or NaN for an element that has none."""
-
-    @abstractmethod
-    def inverse(self, g: Tensor) -> Tensor:
-        """`g^-1`."""
-
-    @abstractmethod
-    def compose(self, g: Tensor, h: Tensor) -> Tensor:
-        """`g h`."""
-
-    @abstractmethod
-    def difference(self, g0: Tensor, g1: Tensor) -> Tensor:
-        """`log(g0^-1 g1)`."""
-
-    @abstractmethod
-    def interpolate(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
-        """`(g0 exp(t d), d)` with `d = difference(g0, g1)`."""
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        pull, stiffness = self._total_pull(mean, x, weights)
+        step = averages.solve(stiffness, pull)
+        # Given the rest, a translation is solved for exactly, and it has no natural unit.
+        return self.retract(mean, step), step[..., self.translations :]
 
     def from_coordinates(self, v: Tensor) -> Tensor:
         return self.exp(v)
@@ -248,6 +285,7 @@ class Group(HomogeneousSpace):
         return 0.0
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """The length of the coordinates that take x to y."""
         return torch.linalg.vector_norm(self.connect(x, y, 0.0)[1], dim=-1)
 
     def lift(self, x: Tensor) -> Tensor:
@@ -258,25 +296,16 @@ class Group(HomogeneousSpace):
 
 
 class CosetSpace(HomogeneousSpace):
-    """G/H with H compact. A velocity is a tangent vector, in the coordinates of the points."""
+    """G/H with H compact, with the ops of `liefm.formulas.space`.
+
+    A velocity is a tangent vector, in the coordinates of the points.
+    """
 
     base: tuple[float, ...]
 
     @abstractmethod
-    def exp(self, x: Tensor, v: Tensor) -> Tensor:
-        """Where the geodesic from x with velocity v is at time 1."""
-
-    @abstractmethod
-    def log(self, x: Tensor, y: Tensor) -> Tensor:
-        """The velocity at x of the shortest geodesic that reaches y at time 1."""
-
-    @abstractmethod
-    def velocity(self, x: Tensor, xi: Tensor) -> Tensor:
-        """The velocity that the algebra element xi gives x."""
-
-    @abstractmethod
-    def generator(self, x: Tensor, v: Tensor) -> Tensor:
-        """The horizontal algebra element that gives x the velocity v. It does not depend on a lift."""
+    def exp_volume(self, v: Tensor) -> Tensor:
+        """The Jacobian determinant of `from_coordinates`. The measure makes it 1 at 0."""
 
     @abstractmethod
     def frame(self, x: Tensor) -> Tensor:
@@ -289,6 +318,20 @@ class CosetSpace(HomogeneousSpace):
     def to_coordinates(self, x: Tensor) -> Tensor:
         origin = self.origin(x)
         return (self.log(origin, x).unsqueeze(-2) * self.frame(origin)).sum(-1)
+
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        pull, stiffness = self._total_pull(mean, x, weights)
+        step = averages.solve(stiffness, pull)
+        # On a sphere far points curve the cost downward, and Newton's step may then climb.
+        if self.compact:
+            step = step.where((step * pull).sum(-1, keepdim=True) >= 0, pull)
+        length = self._speed(mean.detach(), step.detach())
+        longest = 0.5 if self.compact else 2.0  # from far off, a full step can overshoot
+        return self.exp(mean, step / (length / longest).clamp(min=1.0)), length
+
+    def _speed(self, x: Tensor, v: Tensor) -> Tensor:
+        """(..., 1): the length of the velocity v at x, in units of the radius of curvature."""
+        return torch.linalg.vector_norm(v / self.ruler(x), dim=-1, keepdim=True)
 
     def horizontal_basis(self, x: Tensor) -> Tensor | None:
         """(..., dim, group.dim): algebra elements, orthonormal and orthogonal to x's stabiliser."""

@@ -1,33 +1,67 @@
-"""Groups and spaces whose calls are the fused kernels of a family of formulas."""
+"""Groups and spaces whose methods are the fused kernels of a family of formulas."""
 
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
-from liefm.formulas.catalog import FORMULAS
-from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time, default_tolerance
+from liefm.formulas.catalog import EVERY_FAMILY, FORMULAS
+from liefm.formulas.family import Formula
+from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, default_tolerance
 from liefm.kernels.autograd import wrap
+from liefm.kernels.operands import describe
+from liefm.kernels.scan_autograd import Scanner
+
+_FAMILIES = {family.name: family for family in EVERY_FAMILY}
+_kernel = cache(wrap)
 
 
 class Kernels:
     """One family's ops, as attributes."""
-
-    def __init__(self, family: str) -> None:
-        for name, formula in FORMULAS.items():
-            if name.startswith(f"{family}."):
-                setattr(self, name.partition(".")[2], wrap(formula))
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
 
-class Fused(HomogeneousSpace):
-    """There is one instance of each subclass, which bears its `name` in the subclass's module."""
+def _method(owner: type, declared: Callable[..., Any], formula: Formula) -> Callable[..., Any]:
+    """A method with the declared op's name, parameters and docstring, which calls its kernel.
 
-    def __init__(self) -> None:
-        self._ops = Kernels(self.name)
+    It is made from text, as a dataclass's are. A closure over `*args` would be slower, and
+    `torch.compile` would count the calls of every op as recompilations of one function.
+    """
+    name, parameters = declared.__name__, ", ".join(formula.parameters)
+    scope = {"kernel": _kernel(formula)}
+    exec(f"def {name}(self, {parameters}): return kernel({parameters})", scope)
+    method = scope[name]
+    method.__defaults__, method.__module__ = declared.__defaults__, owner.__module__
+    method.__qualname__ = f"{owner.__name__}.{name}"
+    takes = zip(formula.parameters, formula.inputs, strict=True)
+    shapes = ", ".join(f"{n} {describe(shape)}" for n, shape in takes)
+    shapes += " -> " + ", ".join(map(describe, formula.outputs))
+    method.__doc__ = f"{inspect.getdoc(declared)}\n\n{shapes}\n\n{inspect.getdoc(owner)}"
+    return method
+
+
+class Fused(HomogeneousSpace):
+    """A subclass that gives itself a `name` gets that family's ops as methods.
+
+    It has one instance, which bears the same name in the subclass's module.
+    """
+
+    _ops: ClassVar[Kernels]
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            return
+        family, cls._ops = _FAMILIES[cls.name], Kernels()
+        for name, declared in family.declarations().items():
+            formula = FORMULAS[f"{family.borrowed.get(name, cls.name)}.{name}"]
+            setattr(cls._ops, name, _kernel(formula))
+            if not vars(declared)["op"].called:
+                setattr(cls, name, _method(cls, declared, formula))
 
     def __reduce__(self) -> str:
         return self.name
@@ -35,76 +69,28 @@ class Fused(HomogeneousSpace):
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         return self._ops.contains(x, default_tolerance(x) if atol is None else atol)
 
-    def act(self, g: Tensor, x: Tensor) -> Tensor:
-        return self._ops.act(g, x)
-
 
 class FusedGroup(Fused, Group):
     def __init__(self) -> None:
-        super().__init__()
-        shapes = FORMULAS[f"{self.name}.exp"].shapes
+        shapes = _FAMILIES[self.name].shapes
         self.shape, (self.dim,) = shapes["element"], shapes["tangent"]
         self.compact = all(self.angular)
+        step = FORMULAS[f"{self.name}.accumulate"]
+        self._scanner = Scanner(step, self._ops.accumulate, self._identity)
 
-    def hat(self, v: Tensor) -> Tensor:
-        return self._ops.hat(v)
+    def _jacobian(self, v: Tensor, side: float, inverse: bool) -> Tensor:
+        return self._ops.log_jacobian(v, side) if inverse else self._ops.exp_jacobian(v, side)
 
-    def vee(self, X: Tensor) -> Tensor:
-        return self._ops.vee(X)
+    def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
+        return self._scanner(g, call, parents)
 
-    def exp(self, v: Tensor) -> Tensor:
-        return self._ops.exp(v)
-
-    def log(self, g: Tensor) -> Tensor:
-        return self._ops.log(g)
-
-    def inverse(self, g: Tensor) -> Tensor:
-        return self._ops.inverse(g)
-
-    def compose(self, g: Tensor, h: Tensor) -> Tensor:
-        return self._ops.compose(g, h)
-
-    def retract(self, g: Tensor, v: Tensor, h: Time = 1.0) -> Tensor:
-        return self._ops.retract(g, v, h)
-
-    def difference(self, g0: Tensor, g1: Tensor) -> Tensor:
-        return self._ops.difference(g0, g1)
-
-    def interpolate(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
-        return self._ops.interpolate(g0, g1, t)
-
-    def normalize(self, m: Tensor) -> Tensor:
-        return self._ops.normalize(m)
-
-    def exp_volume(self, v: Tensor) -> Tensor:
-        return self._ops.exp_volume(v)
+    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        return self._ops.pull(mean, x, weights)
 
 
 class FusedSpace(Fused, CosetSpace):
     def __init__(self) -> None:
-        super().__init__()
         self.shape = (len(self.base),)
 
-    def lift(self, x: Tensor) -> Tensor:
-        return self._ops.lift(x)
-
-    def project(self, g: Tensor) -> Tensor:
-        return self._ops.project(g)
-
-    def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._ops.distance(x, y)
-
-    def exp(self, x: Tensor, v: Tensor) -> Tensor:
-        return self._ops.exp(x, v)
-
-    def log(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._ops.log(x, y)
-
-    def velocity(self, x: Tensor, xi: Tensor) -> Tensor:
-        return self._ops.velocity(x, xi)
-
-    def generator(self, x: Tensor, v: Tensor) -> Tensor:
-        return self._ops.generator(x, v)
-
-    def retract(self, x: Tensor, xi: Tensor, h: Time = 1.0) -> Tensor:
-        return self._ops.retract(x, xi, h)
+    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        return self._ops.pull(mean, x, weights)

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from liefm.formulas.domain import ROUGHLY
 from liefm.geometry.base import Group, Time, default_tolerance
 from liefm.geometry.guard import guarded
 from liefm.kernels.operands import check_tensor
+from liefm.kernels.sequences import in_steps
 
 # A random walk of this many long steps is uniform on a compact group, to within about 1e-4.
 _WALK = 8
@@ -153,6 +155,37 @@ class MatrixGroup(Group):
     def interpolate(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
         d = self.difference(g0, g1)
         return self.retract(g0, d, t), d
+
+    @guarded("element")
+    def adjoint(self, g: Tensor) -> Tensor:
+        return self.vee(g.unsqueeze(-3) @ self.basis.to(g) @ self._inverse(g).unsqueeze(-3)).mT
+
+    @guarded("element element tangent")
+    def parallel_transport(self, g0: Tensor, g1: Tensor, v: Tensor) -> Tensor:
+        return matvec(self.adjoint(self.exp(-0.5 * self.difference(g0, g1))), v)
+
+    def _jacobian(self, v: Tensor, side: float, inverse: bool) -> Tensor:
+        return self.log_jacobian(side * v) if inverse else self.exp_jacobian(side * v)
+
+    @guarded("tangent")
+    def exp_jacobian(self, v: Tensor) -> Tensor:
+        return self.exp_differential(v).mT
+
+    @guarded("tangent")
+    def log_jacobian(self, v: Tensor) -> Tensor:
+        return torch.linalg.inv_ex(self.exp_differential(v).mT)[0]
+
+    def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
+        return in_steps(self._accumulate, self._identity, g.double(), call, parents).to(g.dtype)
+
+    @guarded("matrix element")
+    def _accumulate(self, total: Tensor, g: Tensor) -> Tensor:
+        product = total @ g
+        return 1.5 * product - 0.5 * product @ product.mT @ product if self.compact else product
+
+    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        d, weights = self.difference(mean, x), weights.unsqueeze(-1)
+        return weights * d, weights.unsqueeze(-1) * self.left_jacobian(d, inverse=True)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         """Except in SO(n), only elements that have a logarithm are recognised."""

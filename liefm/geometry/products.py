@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from liefm.geometry import averages
 from liefm.geometry.base import Space
 from liefm.geometry.groups import so2
 from liefm.kernels.operands import check_count, check_tensor
@@ -22,6 +23,15 @@ class Euclidean(Space):
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.linalg.vector_norm(y - x, dim=-1)
+
+    def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        averages.check_points(call := f"{self.name}.mean", "x", x, self.shape)
+        points = x.to(torch.promote_types(x.dtype, torch.float32))
+        weights = averages.shares(call, weights, points, self.shape)
+        return averages.weighted_sum(points, weights, 1).to(x.dtype)
+
+    def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return torch.broadcast_tensors(x, y, v)[2].clone()
 
 
 class Product(Space):
@@ -61,6 +71,10 @@ class Product(Space):
         pairs = zip(self.factors, self.unpack(x), strict=True)
         return self.pack(*(f.normalize(part) for f, part in pairs))
 
+    def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        pairs = zip(self.factors, self.unpack(x), strict=True)
+        return self.pack(*(f.mean(part, weights) for f, part in pairs))
+
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         triples = zip(self.factors, self.unpack(x), self.unpack(y), strict=True)
         return torch.linalg.vector_norm(
@@ -84,6 +98,14 @@ class Power(Space):
 
     def normalize(self, x: Tensor) -> Tensor:
         return self.factor.normalize(x)
+
+    def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        averages.check_points(f"{self.name}.mean", "x", x, self.shape)
+        by_copy = x.transpose(-len(self.shape), -len(self.shape) - 1)
+        return self.factor.mean(by_copy, None if weights is None else weights.unsqueeze(-2))
+
+    def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return self.factor.parallel_transport(x, y, v)
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.linalg.vector_norm(self.factor.distance(x, y), dim=-1)

@@ -94,6 +94,27 @@ class Quotient(CosetSpace):
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         return self.retract(x, self.generator(x, v))
 
+    def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """v is carried by the motion whose path is the geodesic."""
+        return self.group.act(self.group.exp(self.generator(x, self.log(x, y))), v)
+
+    def _speed(self, x: Tensor, v: Tensor) -> Tensor:
+        coordinates = self._in_frame(self.lift(x.double()), v.double())
+        return (coordinates.norm(dim=-1, keepdim=True) / math.hypot(*self.base)).to(v.dtype)
+
+    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """If `exp(v)` reaches x, the mean's move d changes v by -d^T A(v) B(v)^-1: A is how x moves
+        with the mean, and B with v. Off the tangent space the derivative is completed by I."""
+        dtype, mean, x, weights = x.dtype, mean.double(), x.double(), weights.unsqueeze(-1)
+        g, log, frame = self.lift(mean), self.log(mean, x), self._frame.to(mean)
+        v, horizontal = self._in_frame(g, log), self._horizontal.to(mean)
+        seen = horizontal @ self.group.adjoint(self.group.exp(-v @ horizontal)).mT
+        carried = self.group.hat(seen) @ self.origin(v) @ frame.T
+        slope = torch.linalg.solve_ex(self._exp_jacobian(v).mT, carried.mT)[0]
+        excess = frame.T @ (slope - torch.eye(self.dim).to(v)) @ frame
+        stiffness = torch.eye(self.shape[0]).to(v) + g @ excess @ self.group._inverse(g)
+        return (weights * log).to(dtype), (weights.unsqueeze(-1) * stiffness).to(dtype)
+
     def _exp_jacobian(self, v: Tensor) -> Tensor:
         """Row i is how the end of the geodesic v moves, in its own frame, as v_i grows."""
         horizontal = self._horizontal.to(v)

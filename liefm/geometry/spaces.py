@@ -16,9 +16,6 @@ class Sphere(FusedSpace):
     name, group, base, dim, compact, draws = "sphere", so3, (0.0, 0.0, 1.0), 2, True, 3
     volume = 4 * math.pi
 
-    def normalize(self, x: Tensor) -> Tensor:
-        return self._ops.normalize(x)
-
     def frame(self, x: Tensor) -> Tensor:
         return self.lift(x).mT[..., :2, :]
 

@@ -14,6 +14,18 @@ def connect(
 ) -> None: ...
 def instruction_sets() -> list[str]: ...
 def choose(index: int, /) -> None: ...
+def sweep(
+    body: tuple[int, int] | None,
+    mode: int,
+    operands: tuple[Any, ...],
+    rows: int,
+    nodes: int,
+    length: int,
+    order: Sequence[int],
+    parents: Sequence[int],
+    identity: Sequence[float],
+    /,
+) -> None: ...
 
 class Signature:
     def __init__(

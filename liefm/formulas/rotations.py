@@ -1,0 +1,102 @@
+"""What rotations share: in the plane and in space, and as matrices and as quaternions."""
+
+from abc import abstractmethod
+
+from liefm.formulas import euler, jacobians
+from liefm.formulas.domain import ROUGHLY
+from liefm.formulas.family import op
+from liefm.formulas.functions import require_squared_angle, stumpff
+from liefm.formulas.group import Element, Group
+from liefm.formulas.linalg import (
+    Matrix,
+    Vector,
+    determinant,
+    dot,
+    matmul,
+    scale,
+    skew,
+    squared_norm,
+    subtract,
+    transpose,
+)
+from liefm.formulas.scalar import Real, both
+
+
+def half_angle_sinc_squared(w: Vector) -> Real:
+    """`(sin(t/2) / (t/2))^2` with `t = |w|`: how `exp` scales area in a plane that turns by t."""
+    require_squared_angle(dot(w, w))
+    sinc = stumpff(0.25 * dot(w, w), 1, False)
+    return sinc * sinc
+
+
+class Rotations(Group):
+    @abstractmethod
+    def angle(self, g: Element) -> Real:
+        """The angle that g turns by, in [0, pi]."""
+
+    @op("element element -> scalar")
+    def distance(self, g0: Element, g1: Element) -> Real:
+        """The angle of the relative rotation, in [0, pi]."""
+        return self.angle(self.between(g0, g1))
+
+
+class RotationMatrices(Rotations):
+    def inverse(self, g: Matrix) -> Matrix:
+        return transpose(g)
+
+    def _gram_error(self, g: Matrix) -> Matrix:
+        return [[dot(a, b) - float(i == j) for j, b in enumerate(g)] for i, a in enumerate(g)]
+
+    def defects(self, g: Matrix) -> Vector:
+        return [x for i, row in enumerate(self._gram_error(g)) for x in row[: i + 1]]
+
+    def restored(self, g: Matrix) -> Matrix:
+        correction = matmul([scale(0.5, row) for row in self._gram_error(g)], g)
+        return [subtract(a, b) for a, b in zip(g, correction, strict=True)]
+
+    def near(self, g: Matrix) -> Real:
+        """For singular values 1 + e_i, `excess` is twice the sum of the e_i^2, to second order.
+
+        Its only other zero is at determinant 0.
+        """
+        n, det = len(g), determinant(g)
+        excess = squared_norm(g) + det * (det - 4.0) + (3 - n)
+        return both(det > 0.5, excess < 2 * n * ROUGHLY**2)
+
+
+class SpatialRotations(Rotations):
+    """Rotations of space in any form. Coordinates are the rotation vector."""
+
+    @abstractmethod
+    def quaternion(self, g: Element) -> Vector:
+        """A multiple of g's quaternion (w, x, y, z), of moderate length."""
+
+    @abstractmethod
+    def element(self, q: Vector) -> Element:
+        """The rotation of a unit quaternion (w, x, y, z)."""
+
+    def hat(self, v: Vector) -> Matrix:
+        return skew(v)
+
+    def vee(self, X: Matrix) -> Vector:
+        return scale(0.5, [X[2][1] - X[1][2], X[0][2] - X[2][0], X[1][0] - X[0][1]])
+
+    def exp_volume(self, v: Vector) -> Real:
+        return half_angle_sinc_squared(v)
+
+    def adjoint(self, g: Element) -> Matrix:
+        return self.as_matrix(g)
+
+    def right_jacobian(self, v: Vector) -> Matrix:
+        return jacobians.quadratic(skew(v), *jacobians.of_exp(dot(v, v)))
+
+    def inverse_right_jacobian(self, v: Vector) -> Matrix:
+        return jacobians.quadratic(skew(v), *jacobians.of_log(dot(v, v)))
+
+    @op("angles sequence -> element", called="from_euler")
+    def from_angles(self, angles: Vector, sequence: Real) -> Element:
+        return self.element(euler.to_quaternion(angles, sequence))
+
+    @op("element sequence -> angles", called="to_euler")
+    def to_angles(self, g: Element, sequence: Real) -> Vector:
+        return euler.from_quaternion(self.quaternion(g), sequence)

@@ -1,0 +1,107 @@
+"""Means of points, and the motion that best aligns two sets of them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from liefm.kernels.operands import check_tensor
+from liefm.kernels.private import transforming
+
+_MOST_STEPS, _TRACED_STEPS = 100, 16
+
+
+def check_points(call: str, name: str, x: object, shape: tuple[int, ...]) -> int:
+    """The length of x's last batch dimension, which it must have."""
+    points = check_tensor(call, name, x, shape)
+    if points.dim() == len(shape):
+        wanted = ", ".join(map(str, shape))
+        raise ValueError(f"{call}: {name} must have shape (..., N, {wanted}), got {shape}")
+    return points.shape[-len(shape) - 1]
+
+
+def shares(call: str, weights: Tensor | None, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Weights (..., N) that sum to 1, in x's dtype. They are NaN if one is negative, or all are 0."""
+    batch = x.shape[: x.dim() - len(shape)]
+    if batch[-1] == 0:
+        raise ValueError(f"{call}: there are no points, as the shape is {tuple(x.shape)}")
+    if weights is None:
+        return x.new_full((), 1 / batch[-1]).expand(batch[-1])
+    if not isinstance(weights, Tensor) or weights.is_complex():
+        raise TypeError(f"{call}: weights must be a real tensor, got {type(weights).__name__}")
+    pairs = zip(reversed(weights.shape[:-1]), reversed(batch[:-1]), strict=False)
+    if weights.shape[-1:] != batch[-1:] or any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise ValueError(
+            f"{call}: weights {tuple(weights.shape)} do not fit the points' batch {tuple(batch)}"
+        )
+    weights = weights.to(x.dtype)
+    total = weights.sum(-1, keepdim=True)
+    return weights / total.where(weights.amin(-1, keepdim=True) >= 0, math.nan)
+
+
+def weighted_sum(x: Tensor, weights: Tensor, rank: int) -> Tensor:
+    """Over the last batch dimension. A matrix product would be rounded under autocast and tf32."""
+    return (x * weights[(..., *[None] * rank)]).sum(-rank - 1)
+
+
+def solve(matrix: Tensor, vector: Tensor) -> Tensor:
+    return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1))[0].squeeze(-1)
+
+
+def newton(
+    improve: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]],
+    start: Tensor,
+    x: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    """Repeats `improve(mean, x, weights)`, which gives a better mean and the step to it.
+
+    Only the last steps are differentiated. As they converge quadratically, two of them give exact
+    derivatives up to order 3.
+    """
+    traced = torch.compiler.is_compiling() or transforming() or x.is_meta
+    mean, fixed, tolerance = start, (x.detach(), weights.detach()), torch.finfo(x.dtype).eps ** 0.3
+    for _ in range(_TRACED_STEPS if traced else _MOST_STEPS):
+        mean, step = improve(mean, *fixed)
+        if not traced and not (step.abs() > tolerance).any():
+            break
+    tracked = traced or (torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad))
+    for _ in range(1 + tracked):
+        mean = improve(mean, x, weights)[0]
+    return mean
+
+
+def align(
+    call: str,
+    nearest: Callable[[Tensor], Tensor],
+    x: Tensor,
+    y: Tensor,
+    weights: Tensor | None,
+    size: int,
+    shift: bool = False,
+    scale: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The A = s R and t that take x nearest to y, by the method of Kabsch and Umeyama.
+
+    The sums are in float64. A nearly straight track's width enters them squared, and in float32
+    it would be lost below 1/3000 of the length.
+    """
+    counts = check_points(call, "x", x, (size,)), check_points(call, "y", y, (size,))
+    if counts[0] != counts[1]:
+        raise ValueError(f"{call}: x has {counts[0]} points and y has {counts[1]}")
+    if x.dtype != y.dtype and not torch.is_autocast_enabled(x.device.type):
+        raise TypeError(f"{call}: operands must share a dtype, but x is {x.dtype} and y {y.dtype}")
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    x, y = (p.to(torch.float32 if p.is_mps else torch.float64) for p in (x, y))
+    weights = shares(call, weights, x, (size,)).unsqueeze(-2)
+    centre_x = centre_y = x.new_zeros(1, size)
+    if shift:
+        centre_x, centre_y = weights @ x, weights @ y
+        x, y = x - centre_x, y - centre_y
+    weighted = x * weights.mT
+    covariance = y.mT @ weighted
+    a = nearest(covariance)
+    if scale:
+        a = a * ((a * covariance).sum((-2, -1)) / (weighted * x).sum((-2, -1)))[..., None, None]
+    return a.to(dtype), (centre_y - centre_x @ a.mT).squeeze(-2).to(dtype)
