@@ -155,20 +155,9 @@ def networks():
         ARCHS, ((torch.float16, "*fp16"), (torch.float32, "*fp32"))
     ):
         jobs = []
-        for shape, hidden in (
-            ((512, 6), False),
-            ((256, 256), False),
-            ((512, 512), True),
-            ((3, 512), True),
-        ):
+        for shape in ((512, 6), (256, 70), (256, 272), (512, 512), (3, 512)):
             activate = shape[0] > 3
-            types = [
-                real if hidden else "*fp32",
-                real,
-                "*fp32",
-                real if activate else "*fp32",
-                "i32",
-            ]
+            types = [real, real, "*fp32", real if activate else "*fp32", "i32"]
             settings = gpu_network.dense_settings(torch.empty(shape, dtype=dtype), activate)
             jobs.append(
                 (
@@ -192,6 +181,10 @@ def networks():
                     "dtype": real[1:],
                     "shared_limit": limit,
                     "tensor_cores": "mma" in compiled.asm["ptx"],
+                    # Asynchronous products whose left operand is in registers, not shared memory.
+                    "products_from_registers": len(
+                        re.findall(r"HGMMA\S* R\d+, R\d+", dump(compiled.asm["cubin"], "-sass"))
+                    ),
                 }
             )
     return rows

@@ -42,7 +42,7 @@ def plain_samples(flow, n, steps, seed, solver="midpoint"):
             k3 = field(x + h / 2 * k, middle)
             k = (k1 + 2 * k + 2 * k3 + field(x + h * k3, end)) / 6
         x = path.move(x, k, h)
-    return path.decode(x)
+    return path.decode(x).float()
 
 
 def blobs(space, n, width=0.25, reach=0.7):

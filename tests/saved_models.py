@@ -53,6 +53,7 @@ CASES = {
     "se3_coordinates": (se3, MLP, 6, 6, 0.5, {"method": "coordinates"}),
     "se3_unadapted": (se3, MLP, 16, 6, 0.5, {}),
     "sl2": (sl2, MLP, 4, 3, 0.6, {"noise": "uniform"}),
+    "sl2_endpoint": (sl2, MLP, 4, 4, 0.2, {"prediction": "endpoint"}),
     "sl2_tight": (sl2, FourierMLP, 4, 3, 0.1, {}),
     "euclidean": (Euclidean(2), FourierMLP, 2, 2, 3.0, {"method": "group", "noise": "uniform"}),
     "euclidean_wide": (Euclidean(130), FourierMLP, 130, 130, 1.0, {}),

@@ -1,5 +1,9 @@
 """The Triton sampler, in the interpreter or on a GPU, and what only a real GPU can show."""
 
+import gc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import catalog
 import pytest
 import torch
@@ -7,7 +11,7 @@ from flows import plain_samples, randomised
 from torch.testing import assert_close
 
 import liefm
-from liefm import half_plane, so3, sphere
+from liefm import Euclidean, half_plane, so3, sphere
 from liefm.codegen.triton import Tuning
 from liefm.kernels import backend
 from liefm.kernels import gpu as launcher
@@ -61,6 +65,59 @@ def test_graph_replay_matches_the_cpu(space):
     assert_close(
         flow.cuda().sample(100_000, 2, 0, context=context).cpu(), want, atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("context", [1, 16, 128])
+@pytest.mark.parametrize("network", [liefm.MLP, liefm.FourierMLP])
+def test_conditional_flows_in_half_precision(gpu, network, context):
+    """These contexts give first layers of 5 to 384 inputs."""
+    flow = randomised(liefm.Flow(sphere, model=network(3, 64, 3, context=context)), 1.0)
+    rows, n = 1e5 + torch.randn(64, context), 50_000 if gpu.type == "cuda" else 20
+    flow.adapt(sphere.uniform(64), rows)
+    with backend.use("torch"):
+        want = flow.sample(n, 2, 0, context=rows[:2])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "sample")
+        got = flow.to(gpu).sample(n, 2, 0, context=rows[:2], precision="half")
+    assert_close(got.cpu(), want, atol=1e-2, rtol=0)
+
+
+def test_an_overflow_in_half_precision_is_drawn_again(gpu):
+    flow = randomised(liefm.Flow(Euclidean(2), model=liefm.MLP(2, 32, 3, context=1))).to(gpu)
+    context = torch.tensor([1e5])
+    with pytest.warns(RuntimeWarning, match="overflowed in half precision"):
+        got = flow.sample(20, 2, 0, context=context, precision="half")
+    assert_close(got, flow.sample(20, 2, 0, context=context))
+
+
+@needs_cuda
+def test_a_long_loop_of_samples():
+    """Flows are made, changed and dropped among the calls, from two threads."""
+
+    def loop(space):
+        for _ in range(4):
+            flow = liefm.Flow(space).cuda()
+            for call in range(40):
+                flow.load_state_dict(randomised(liefm.Flow(space)).state_dict())
+                got = flow.sample(140_000, 1 + call // 20, 0)[:100]
+                assert_close(got, flow.sample(100, 1 + call // 20, 0), atol=1e-4, rtol=1e-4)
+
+    loop(half_plane)
+    gc.collect()
+    held = torch.cuda.memory_allocated()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(loop, [sphere, so3]))
+    loop(half_plane)
+    gc.collect()
+    assert torch.cuda.memory_allocated() - held < 2**27  # each thread has a cuBLAS workspace
+
+
+@needs_cuda
+def test_a_flow_built_on_the_device_has_seeded_weights():
+    with torch.device("cuda"):
+        flow = liefm.Flow(sphere)
+    assert flow.like.is_cuda
+    assert_close(flow.cpu().state_dict(), liefm.Flow(sphere).state_dict())
 
 
 @needs_cuda

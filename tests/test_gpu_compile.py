@@ -53,3 +53,8 @@ def test_network_kernels_fit_on_chip():
     rows = compiled("networks")
     assert [row for row in rows if row["spilled"] or row["shared"] > row["shared_limit"]] == []
     assert all(row["tensor_cores"] for row in rows)
+    # On sm_90 a half-precision layer's loop would overwrite such registers while they are in use.
+    half = [row for row in rows if row["dtype"] == "fp16"]
+    assert {row["kernel"] for row in half if row["products_from_registers"]} == {
+        "trajectory_kernel"
+    }

@@ -104,7 +104,7 @@ def test_points_far_out_in_the_half_plane():
 def test_the_half_planes_own_frame_solves_the_same_flow():
     flow = randomised(small(half_plane)).double()
     general, points = copy.deepcopy(flow), flow.sample(20, 100, 0, solver="rk4")
-    general.path = Invariant(half_plane, None).double()
+    general.path = Invariant(half_plane, flow.freedom, None).double()
     assert_close(general.sample(20, 100, 0, solver="rk4"), points)
     assert_close(general.log_prob(points, steps=100), flow.log_prob(points, steps=100))
     ends = (points[:10], points[10:], torch.rand(10, dtype=torch.float64))
@@ -165,7 +165,7 @@ def test_densities_agree_with_each_other(space, noise):
     """E_q[p / q] = 1 for the densities of two flows, one of which samples."""
     p, q = (randomised(small(space, noise=n, width=16), 0.7) for n in ("normal", noise))
     for name, unit in p.named_buffers():
-        unit.mul_(0.7 if name.endswith("unit") else 1)
+        unit.mul_(0.7 if name.endswith("noise.width") else 1)
     points, log_q = q.sample_with_log_prob(20_000, 2, 0)
     ratios = (p.log_prob(points, steps=2) - log_q).exp()
     assert abs(ratios.mean() - 1) < 0.01 + 4 * ratios.std() / math.sqrt(len(ratios)) < 0.2
@@ -248,3 +248,30 @@ def test_pushforward_of_a_bounded_law():
         law.log_prob(so2.exp(torch.tensor([[1.0], [-1.0]]))).exp(),
         torch.tensor([2.0, 1.0]) / (3 * math.pi),
     )
+
+
+class Counting(torch.nn.Module):
+    rows = 0
+
+    def forward(self, x, t):
+        self.rows = max(self.rows, len(x))
+        return -x
+
+
+def test_tiles_shrink_as_points_grow_and_steps_have_a_limit():
+    flow = liefm.Flow(liefm.Power(Euclidean(1), 256), model=Counting())
+    flow.log_prob(torch.randn(20, 256, 1), steps=1, probes=1)
+    assert flow.model.rows == 3
+    with pytest.raises(ValueError, match="log_prob: steps must be at most"):
+        flow.log_prob(torch.randn(256, 1), steps=10**9)
+
+
+def test_curves_on_sl2_have_the_velocity_that_is_learned():
+    path = small(sl2).double().path
+    x0, x1 = sl2.exp(torch.randn(2, 500, 3, dtype=torch.float64)).flatten(-2)
+    states, velocities = zip(
+        *(path.interpolate(x0, x1, x0.new_tensor(t)) for t in (0, 0.4, 0.4 + 1e-7, 1)), strict=True
+    )
+    assert_close((states[0], states[3]), (x0, x1))
+    moved = sl2.difference(*(x.view(-1, 2, 2) for x in states[1:3])) / 1e-7
+    assert_close(moved, velocities[1] * path.unit, atol=1e-3, rtol=1e-3)

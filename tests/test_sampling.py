@@ -9,6 +9,7 @@ from liefm import half_plane, se3, sl2, so3, sphere
 from liefm.flows import sampling
 from liefm.flows.choice import METHODS
 from liefm.flows.noise import normal_rows
+from liefm.kernels import dense
 
 
 class Wrapped(torch.nn.Module):
@@ -159,3 +160,12 @@ def test_reflow_straightens_and_distilling_keeps_the_samples():
         distilled.sample(1, steps=20)
     with pytest.raises(ValueError, match="no density"):
         distilled.log_prob(want)
+
+
+def test_half_precision_where_onednn_may_not_use_it(monkeypatch):
+    """As under ONEDNN_MAX_CPU_ISA=AVX2, on a processor that has bfloat16."""
+    monkeypatch.setattr(dense, "_HAS_BF16", lambda: True)
+    monkeypatch.setattr(dense, "_ONEDNN_HAS_BF16", lambda: False)
+    flow = randomised(small(sphere, width=128))
+    with pytest.warns(RuntimeWarning, match="no bfloat16"):
+        assert torch.equal(flow.sample(500, 2, 0, precision="half"), flow.sample(500, 2, 0))

@@ -1,6 +1,7 @@
 import math
 import signal
 
+import numpy as np
 import pytest
 import torch
 from flows import blobs, small
@@ -187,3 +188,56 @@ def test_bad_data_names_the_first_row_and_the_count():
         liefm.Flow(sphere, model=liefm.MLP(3, 8, outputs=5)).loss(sphere.uniform(10))
     with pytest.raises(ValueError, match="method must be one of"):
         liefm.Flow(sphere, "geodesic")
+
+
+@pytest.mark.parametrize("options", [{"method": "group"}, {"noise": "uniform"}])
+def test_options_that_a_flat_space_has_no_use_for_are_refused(options):
+    with pytest.raises(ValueError, match='the only method is "coordinates"'):
+        liefm.Flow(Power(Euclidean(3), 2), **options)
+
+
+class Normalised(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frozen, self.live = torch.nn.BatchNorm1d(3), torch.nn.BatchNorm1d(3)
+
+    def forward(self, x, t):
+        return self.live(self.frozen(x))
+
+
+@pytest.mark.parametrize("whole_flow", [False, True])
+def test_a_frozen_module_stays_frozen(whole_flow):
+    flow = liefm.Flow(sphere, model=Normalised())
+    flow.model.frozen.eval().requires_grad_(not whole_flow)
+    flow = flow.eval() if whole_flow else flow
+    modes = [module.training for module in flow.modules()]
+    liefm.fit(flow, blobs(sphere, 100), 3)
+    assert (flow.model.frozen.num_batches_tracked, flow.model.live.num_batches_tracked) == (0, 3)
+    assert [module.training for module in flow.modules()] == modes
+
+
+def test_numpy_integers_count_as_integers(tmp_path):
+    def results(whole, checkpoint):
+        torch.manual_seed(0)
+        two, points = whole(2), blobs(sphere, 50)
+        flow = liefm.Flow(sphere, model=liefm.FourierMLP(whole(3), whole(8), two))
+        liefm.fit(flow, points, two, two, batch_size=two, patience=two, checkpoint=checkpoint)
+        fast = liefm.reflow(flow, two, two, distill=two, pairs=two, batch_size=two)
+        return (
+            fast.sample(two, two, two),
+            list(flow.sample_chunks(two, two, two, chunk_size=two)),
+            flow.sample_with_log_prob(two, two, two),
+            flow.log_prob(points, steps=two, probes=two, seed=two),
+            liefm.straightness(flow, two, two),
+        )
+
+    assert_close(results(np.int64, tmp_path / "a"), results(int, tmp_path / "b"))
+
+
+def test_the_default_weights_do_not_depend_on_the_default_device(monkeypatch):
+    devices = set()
+    monkeypatch.setattr(torch.nn.init, "normal_", lambda x, std: devices.add(x.device.type))
+    with torch.device("meta"):
+        flow = liefm.Flow(se3, context=2)
+    assert devices == {"cpu"}  # whose generator is the seeded one
+    assert {x.device.type for x in flow.state_dict().values()} == {"meta"}

@@ -1,40 +1,33 @@
 """Saves a run as it goes, and picks it up again."""
 
-import hashlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from liefm.files import FilePath, require_writable
-from liefm.flows import storage
+from liefm.flows import distributed, storage
 from liefm.flows.flow import Flow
 from liefm.flows.optimiser import Run
 
 _SECONDS = 5.0
 
 
-def digest(tensors: Sequence[object]) -> str:
-    total = hashlib.sha256()
-    for x in tensors:
-        if isinstance(x, Tensor):
-            total.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return total.hexdigest()
-
-
 class Checkpoints:
-    """`settings` are whatever must be the same for a resumed run to be the same run."""
+    """`settings` are whatever must be the same for a resumed run to be the same run.
 
-    def __init__(
-        self, path: FilePath, flow: Flow, run: Run, settings: dict[str, Any], resume: bool
-    ) -> None:
-        self.path, self.flow, self.run = path, flow, run
-        self.settings = settings | flow.options | {"space": flow.space.name, "processes": run.world}
-        self.due = time.monotonic()
-        if not run.rank:
+    Resuming restores the flow at once, and the rest of the run in `follow`.
+    """
+
+    def __init__(self, path: FilePath, flow: Flow, settings: dict[str, Any], resume: bool) -> None:
+        rank, world = distributed.join(flow.like.device)
+        self.path, self.flow, self.due = path, flow, time.monotonic()
+        self.settings = settings | flow.options | {"space": flow.space.name, "processes": world}
+        self.earlier: tuple[dict[str, Tensor], dict[str, Any]] | None = None
+        if not rank:
             require_writable(path)
         if os.path.exists(path):
             if not resume:
@@ -48,17 +41,23 @@ class Checkpoints:
         weights, tensors, description = storage.read(name)
         if not description["run"]:
             raise ValueError(f"fit: {name} is a finished model, not a checkpoint")
-        for key, value in self.settings.items():
-            if (earlier := description["run"]["settings"].get(key)) != value:
+        for key, earlier in description["run"]["settings"].items():
+            if (value := self.settings.get(key)) != earlier:
                 was = "" if key == "data" else f" ({earlier}, now {value})"
                 raise ValueError(f"fit: cannot resume {name}, a run with other {key}{was}")
         storage.restore(self.flow, weights)
-        self.run.restore(tensors, description["run"]["history"])
+        self.earlier = tensors, description["run"]["history"]
 
-    def __call__(self, urgent: bool) -> None:
+    def follow(self, run: Run) -> Callable[[bool], None]:
+        """What saves `run`, if that is urgent or due."""
+        if self.earlier:
+            run.restore(*self.earlier)
+        return partial(self._save, run)
+
+    def _save(self, run: Run, urgent: bool) -> None:
         start = time.monotonic()
         if urgent or start >= self.due:
-            tensors, history = self.run.state()
+            tensors, history = run.state()
             storage.save(
                 self.flow, self.path, (tensors, {"history": history, "settings": self.settings})
             )

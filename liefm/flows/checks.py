@@ -20,24 +20,26 @@ def raise_for_rows(call: str, good: Tensor, problem: str) -> None:
 def checked_points(
     call: str, field: VectorField, points: Tensor, conditions: Conditions, each: int = 1
 ) -> Tensor:
-    """(N, *shape) points, on the flow's device and dtype, with rounding errors removed."""
+    """(N, *shape) points, in float64 and where the flow's frame is, with rounding errors removed."""
     space = field.space
-    points = check_tensor(call, "points", points, space.shape).to(field.like)
+    points = check_tensor(call, "points", points, space.shape)
     if conditions.mask is not None:
-        masks = Conditions(mask=conditions.mask.repeat_interleave(each, 0))
-        points = masks.hide(points, placeholder(field))
+        masks = Conditions(mask=conditions.mask).repeated(each)
+        points = masks.hide(points, placeholder(field).to(points.dtype).to(points.device))
+    # In their own dtype, since the test allows for its rounding.
     raise_for_rows(call, space.contains(points, ROUNDED), f"are not points of {space.name}")
     if conditions.context is not None:
         context = conditions.context
         finite = context.isfinite() if context.dim() == 1 else context.isfinite().flatten(1).all(1)
         raise_for_rows(call, finite, "have a context that is not finite")
     # Points that are already exact keep their gradient's component off the space.
+    points = field.exact(points)
     with torch.no_grad():
-        correction = space.normalize(points) - points
+        correction = field.path.tidy(points) - points
     return points + correction
 
 
 def placeholder(field: VectorField) -> Tensor:
     """The fixed point that stands in for a masked copy."""
-    draws = torch.ones(field.path.draws, dtype=field.like.dtype, device=field.like.device)
-    return field.path.decode(field.path.noise(draws))
+    draws = field.like.new_ones(*field.copies, field.path.draws)
+    return field.path.decode(field.path.noise(draws))[0]

@@ -1,31 +1,66 @@
 """Picks the method for a space."""
 
-from liefm.flows.curved import Invariant, InvariantOnHalfPlane, OnGroup
+from dataclasses import replace
+
+from liefm.flows.curved import Invariant, InvariantOnHalfPlane, OnGroup, OnSL2
 from liefm.flows.factored import Factored
+from liefm.flows.frame import Frame, Freedom
 from liefm.flows.method import Method
 from liefm.flows.straight import Algebra, Ambient, Coordinates, Straight
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
+from liefm.geometry.groups import sl2
 from liefm.geometry.products import Euclidean, Power, Product
 from liefm.geometry.spaces import half_plane
 
 METHODS = ("ambient", "algebra", "coordinates", "group", "invariant")
 
 
-def method_for(space: Space, name: str | None, noise: str | None) -> Method:
-    if isinstance(space, Power):  # the copies are one more batch dimension
-        return method_for(space.factor, name, noise)
+def is_flat(space: Space) -> bool:
+    """Whether the space is made of Euclidean spaces alone."""
+    if isinstance(space, Power):
+        return is_flat(space.factor)
     if isinstance(space, Product):
-        return Factored(space, [method_for(factor, name, noise) for factor in space.factors])
-    if isinstance(space, Euclidean):
-        return Straight(space, space.dim)
-    if not isinstance(space, HomogeneousSpace):
-        raise TypeError(f"Flow: space must be a space such as liefm.sphere, got {space!r}")
-    if name in (None, "invariant") and isinstance(space, CosetSpace):
-        return (InvariantOnHalfPlane if space is half_plane else Invariant)(space, noise)
-    if name in (None, "invariant", "group"):  # a group is its own quotient by the identity
-        return OnGroup(space, noise)
-    if noise == "uniform":
-        raise ValueError(f'Flow: method "{name}" flows in a vector space, so its noise is "normal"')
-    if name == "coordinates":
-        return Coordinates(space)
-    return Ambient(space) if name == "ambient" else Algebra(space)
+        return all(map(is_flat, space.factors))
+    return isinstance(space, Euclidean)
+
+
+def method_for(
+    space: Space,
+    name: str | None,
+    noise: str | None,
+    freedom: Freedom = Freedom(),  # noqa: B008 (it is frozen)
+    endpoint: bool = False,
+) -> Method:
+    """With `endpoint`, the network predicts data points, which exponential curves then head for."""
+    if is_flat(space) and (name not in (None, "coordinates") or noise == "uniform"):
+        raise ValueError(
+            f'Flow: on {space.name} the only method is "coordinates", and the only noise "normal"'
+        )
+
+    def build(space: Space) -> Method:
+        if isinstance(space, Power):  # the copies are one more batch dimension
+            return build(space.factor)
+        if isinstance(space, Product):
+            return Factored(space, [build(factor) for factor in space.factors])
+        if isinstance(space, Euclidean):
+            return Straight(space, Frame(space.dim, freedom))
+        if not isinstance(space, HomogeneousSpace):
+            raise TypeError(f"Flow: space must be a space such as liefm.sphere, got {space!r}")
+        if name in (None, "invariant") and isinstance(space, CosetSpace):
+            return (InvariantOnHalfPlane if space is half_plane else Invariant)(
+                space, freedom, noise
+            )
+        if name in (None, "invariant", "group"):  # a group is its own quotient by the identity
+            return (OnSL2 if space.group is sl2 and not endpoint else OnGroup)(
+                space, freedom, noise
+            )
+        if noise == "uniform":
+            raise ValueError(
+                f'Flow: method "{name}" flows in a vector space, so its noise is "normal"'
+            )
+        if name == "coordinates":
+            return Coordinates(space, freedom)
+        # These two fill only some directions, and removing correlations would magnify the others.
+        return (Ambient if name == "ambient" else Algebra)(space, replace(freedom, reshape=False))
+
+    return build(space)

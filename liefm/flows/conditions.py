@@ -20,11 +20,13 @@ class Conditions:
 
     @property
     def count(self) -> int | None:
-        return next((len(x) for x in (self.context, self.mask) if x is not None), None)
+        rows = self.mask if self.context is None else self.context
+        return None if rows is None else len(rows)
 
     def check(self, call: str, space: Space, rows: int | None = None) -> Conditions:
-        rows = self.count if rows is None else rows
         for name, x in (("context", self.context), ("mask", self.mask)):
+            if rows is None and isinstance(x, Tensor) and x.dim():
+                rows = len(x)
             if x is not None and (not isinstance(x, Tensor) or x.shape[:1] != (rows,)):
                 got = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
                 raise ValueError(f"{call}: {name} must be a tensor with {rows} rows, got {got}")
@@ -43,13 +45,21 @@ class Conditions:
     def to(self, like: Tensor) -> Conditions:
         def moved(x: Tensor) -> Tensor:
             # Autograd, which a divergence needs, cannot keep a tensor made in inference mode.
-            copy = x.is_inference() and not torch.is_inference_mode_enabled()
-            return x.to(like.device, like.dtype if x.is_floating_point() else x.dtype, copy=copy)
+            eager = not torch.compiler.is_compiling()
+            copy = eager and x.is_inference() and not torch.is_inference_mode_enabled()
+            return x.to(like.dtype if x.is_floating_point() else x.dtype).to(like.device, copy=copy)
 
         return Conditions(*(None if x is None else moved(x) for x in (self.context, self.mask)))
 
     def take(self, rows: Tensor | slice) -> Conditions:
         return Conditions(*(None if x is None else x[rows] for x in (self.context, self.mask)))
+
+    def repeated(self, each: int) -> Conditions:
+        """One row for each point, where `each` points in a row share a condition."""
+        rows = (self.context, self.mask)
+        return Conditions(
+            *(x if x is None or each == 1 else x.repeat_interleave(each, 0) for x in rows)
+        )
 
     def of_points(self, rows: Tensor, each: int) -> Conditions:
         """The conditions of the points with these rising indices, where `each` in a row share one."""
@@ -68,7 +78,7 @@ class Conditions:
         """Replaces the masked copies in x, of shape (B, copies, ...)."""
         if self.mask is None:
             return x
-        return torch.where(self.mask[(..., *[None] * (x.dim() - 2))], x, fill)
+        return torch.where(self.mask.to(x.device)[(..., *[None] * (x.dim() - 2))], x, fill)
 
     def call(self, model: nn.Module, x: Tensor, t: Tensor) -> Tensor:
         extra = () if self.context is None else (self.context,)

@@ -1,75 +1,35 @@
 """The methods whose state stays on the space, and moves along exponential curves."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from liefm.flows.method import Method, spread, too_thin
-from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time, normal_log_prob
-
-# By default, data that lies within this distance of its centre gets normal noise: in its turning
-# coordinates or, where there are none, in all of them.
-_LOCAL_TURN, _LOCAL_SHIFT = 0.3, 2.0
-_TURNS = 3
-
-
-def _at_most(count: int, points: Tensor) -> Tensor:
-    return points[:: -(-len(points) // count)]
-
-
-def _medoid(space: HomogeneousSpace, points: Tensor) -> Tensor:
-    few = _at_most(48, points)
-    return few[space.pairwise_distance(few, few).square().nanmean(-1).argmin()]
+from liefm.flows.charts import PolarChart
+from liefm.flows.frame import Frame, Freedom
+from liefm.flows.method import Method, too_thin
+from liefm.flows.space_frames import CurvedFrame
+from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time
 
 
 class Curved(Method):
-    """Noise is "uniform" (the space's `scatter`) or "normal" in coordinates, about `centre`.
-
-    `unit` is the noise's width along each coordinate, and scales the network's output.
-    """
+    """The frame holds the noise, whose width along each coordinate scales the network's output."""
 
     space: HomogeneousSpace
-    centre: Tensor
-    unit: Tensor
+    frame: CurvedFrame
 
-    def __init__(
-        self, space: HomogeneousSpace, noise: str | None, angular: tuple[bool, ...]
-    ) -> None:
+    def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
         super().__init__(space)
-        self.asked, self.normal, self.angular = noise, noise == "normal", angular
         self.directions, self.draws = space.group.dim, space.draws
-        self._open = angular.index(False) if False in angular else 0
-        self.register_buffer("centre", torch.eye(space.group.shape[0]))
-        self.register_buffer("unit", torch.ones(len(angular)))
+        self.frame = CurvedFrame(space, freedom, noise)
 
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.normal)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.normal = bool(state)
+    @property
+    def unit(self) -> Tensor:
+        return self.frame.noise.width
 
     def narrowest(self) -> float:
         return float(self.unit.min())
-
-    def _take_spread(self, centre: Tensor, offsets: Tensor) -> None:
-        angular = torch.tensor(self.angular, device=offsets.device)
-        turn, shift = spread(offsets[:, angular]), spread(offsets[:, ~angular])
-        if self.asked is None:
-            reach = (offsets[:, angular] if any(self.angular) else offsets).norm(dim=-1).max()
-            self.normal = bool(reach < (_LOCAL_TURN if any(self.angular) else _LOCAL_SHIFT))
-        if self.normal or not self.space.compact:
-            self.centre.copy_(centre)
-        self.unit.copy_(torch.where(angular, turn if self.normal else 1.0, shift).clamp(min=1e-6))
-
-    def _centred_noise(self, z: Tensor) -> Tensor:
-        if self.normal:
-            return self.space.from_coordinates(self.unit * z[..., : self.space.dim])
-        return self.space.scatter(z, self.unit[self._open])
-
-    def _centred_log_prob(self, x: Tensor) -> Tensor:
-        if self.normal:
-            return self.space.wrapped_log_prob(lambda v: normal_log_prob(v, self.unit), x, _TURNS)
-        return self.space.scatter_log_prob(x, self.unit[self._open])
 
 
 class OnGroup(Curved):
@@ -78,33 +38,33 @@ class OnGroup(Curved):
     name = "group"
     space: Group
 
-    def __init__(self, space: HomogeneousSpace, noise: str | None) -> None:
+    def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
         group = space.group
-        super().__init__(group, noise, group.angular)
+        super().__init__(group, freedom, noise)
         self.base_space = space
         self.size, self.outputs = group.shape[0] ** 2, group.dim
 
-    def adapt(self, points: Tensor) -> None:
-        points = self.base_space.lift(points).reshape(-1, *self.space.shape)
-        centre = _medoid(self.space, points)
-        self._take_spread(centre, self.space.connect(centre, points, 0.0)[1])
+    def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
+        yield self.frame, self.base_space.lift(points)
+
+    def tidy(self, points: Tensor) -> Tensor:
+        on_group = self.base_space is self.space
+        return self.frame.tidy(points) if on_group else self.base_space.normalize(points)
 
     def encode(self, points: Tensor) -> Tensor:
-        return self.base_space.lift(points).flatten(-2)
+        return self.frame.encode(self.base_space.lift(self.frame.exact(points))).flatten(-2)
 
     def _matrix(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, self.space.shape)
 
     def decode(self, x: Tensor) -> Tensor:
-        return self.base_space.project(self._matrix(x))
+        return self.base_space.project(self.frame.decode(self._matrix(x)))
 
     def noise(self, z: Tensor) -> Tensor:
-        return self.space.compose(self.centre, self._centred_noise(z)).flatten(-2)
+        return self.frame.noise.sample(z).flatten(-2)
 
     def noise_log_prob(self, x: Tensor) -> Tensor:
-        return self._centred_log_prob(
-            self.space.compose(self.space.inverse(self.centre), self._matrix(x))
-        )
+        return self.frame.noise.log_prob(self._matrix(x))
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         g, v = self.space.connect(self._matrix(x0), self._matrix(x1), t)
@@ -129,43 +89,46 @@ class OnGroup(Curved):
         return None if self.base_space is self.space else too_thin(self.name, self.base_space)
 
 
+class OnSL2(OnGroup):
+    """Trains on straight lines in polar coordinates. Near a half turn an exponential curve swings
+    far outside the data, and the field that follows such curves loses the data's tails."""
+
+    def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
+        super().__init__(space, freedom, noise)
+        self.chart = PolarChart(self.space)
+
+    def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        g, v = self.chart.line(self._matrix(x0), self._matrix(x1), t)
+        return g.flatten(-2), v / self.unit
+
+
 class Invariant(Curved):
     """A point of G/H, moved by the horizontal algebra element of the velocity that the network gives.
 
-    The state is the point as seen from `centre`, which keeps the algebra's coordinates moderate.
+    The state is the point as seen from the data's centre, which keeps the algebra's coordinates moderate.
     """
 
     name = "invariant"
     space: CosetSpace
 
-    def __init__(self, space: CosetSpace, noise: str | None) -> None:
-        super().__init__(space, noise, (space.compact,) * space.dim)
+    def __init__(self, space: CosetSpace, freedom: Freedom, noise: str | None) -> None:
+        super().__init__(space, freedom, noise)
         self.size = self.outputs = space.shape[0]
 
-    def adapt(self, points: Tensor) -> None:
-        space, points = self.space, _at_most(2048, points.reshape(-1, self.size))
-        centre = space.lift(_medoid(space, points))
-        self._take_spread(
-            centre, space.to_coordinates(space.act(space.group.inverse(centre), points))
-        )
-
-    def encode(self, points: Tensor) -> Tensor:
-        return self.space.act(self.space.group.inverse(self.centre), points)
-
     def decode(self, x: Tensor) -> Tensor:
-        return self.space.normalize(self.space.act(self.centre, x))
+        return self.space.normalize(self.frame.decode(x))
 
     def noise(self, z: Tensor) -> Tensor:
-        return self._centred_noise(z)
+        return self.frame.noise.sample(z)
 
     def noise_log_prob(self, x: Tensor) -> Tensor:
-        return self._centred_log_prob(x)
+        return self.frame.noise.log_prob(x)
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         space = self.space
         xi = space.generator(x0, space.log(x0, x1))
         x = space.retract(x0, xi, t)
-        return x, space.velocity(x, xi) / (self.unit[0] * space.ruler(x))
+        return x, space.velocity(x, xi) / (self.unit[..., :1] * space.ruler(x))
 
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         return self.space.retract(x, v, h)
@@ -177,7 +140,7 @@ class Invariant(Curved):
         return self.space.from_features(features)
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
-        return self.space.generator(x, output * (self.unit[0] * self.space.ruler(x)))
+        return self.space.generator(x, output * (self.unit[..., :1] * self.space.ruler(x)))
 
     def basis(self, x: Tensor) -> Tensor | None:
         return self.space.horizontal_basis(x)
@@ -190,14 +153,14 @@ class InvariantOnHalfPlane(Invariant):
     widely spread data. This frame's stay as small as the velocity.
     """
 
-    def __init__(self, space: CosetSpace, noise: str | None) -> None:
-        super().__init__(space, noise)
+    def __init__(self, space: CosetSpace, freedom: Freedom, noise: str | None) -> None:
+        super().__init__(space, freedom, noise)
         self.directions = space.dim
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         space = self.space
         x = space.exp(x0, t.unsqueeze(-1) * space.log(x0, x1))
-        return x, (space.log(x, x1) - space.log(x, x0)) / (self.unit[0] * space.ruler(x))
+        return x, (space.log(x, x1) - space.log(x, x0)) / (self.unit[..., :1] * space.ruler(x))
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
         return output * self.unit

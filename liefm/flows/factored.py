@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from liefm.flows.frame import Frame
 from liefm.flows.method import Method
 from liefm.geometry.base import Time
 from liefm.geometry.products import Product
@@ -29,9 +30,15 @@ class Factored(Method):
     def _points(self, points: Tensor) -> Iterator[tuple[Method, Tensor]]:
         return zip(self._parts, self.space.unpack(points), strict=True)
 
-    def adapt(self, points: Tensor) -> None:
+    def frames(self) -> list[Frame]:
+        return [frame for part in self._parts for frame in part.frames()]
+
+    def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
         for part, share in self._points(points):
-            part.adapt(share)
+            yield from part.framed(share)
+
+    def tidy(self, points: Tensor) -> Tensor:
+        return self.space.pack(*(part.tidy(share) for part, share in self._points(points)))
 
     def encode(self, points: Tensor) -> Tensor:
         return torch.cat([part.encode(share) for part, share in self._points(points)], -1)

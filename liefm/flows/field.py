@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from liefm.flows.choice import METHODS, method_for
 from liefm.flows.conditions import Conditions
 from liefm.flows.curved import OnGroup
-from liefm.flows.networks import DEFAULT_RESOLUTION, MLP, FourierMLP
-from liefm.flows.resources import keep_heap
+from liefm.flows.frame import Frame, Freedom, is_on
+from liefm.flows.networks import DEFAULT_RESOLUTION, MLP, FourierMLP, default_network
+from liefm.flows.schedule import Schedule
 from liefm.geometry.base import Space, Time
-from liefm.geometry.products import Power
+from liefm.geometry.products import Power, Product
 from liefm.kernels.operands import check_count
 
 # (features, time, conditions) -> output
@@ -30,21 +31,16 @@ def check_choice(call: str, name: str, value: object, choices: tuple[str | None,
         raise ValueError(f"{call}: {name} must be one of {listed}, got {value!r}")
 
 
-def crowd(u: Tensor, resolution: float) -> Tensor:
-    """Times for u in [0, 1], evenly spaced in `log(1 - t + resolution)`."""
-    if math.isinf(resolution):
-        return u
-    return 1 - resolution * torch.expm1((1 - u) * math.log1p(1 / resolution))
-
-
 class VectorField(nn.Module):
     """The learned part of a flow. Training, sampling and likelihood are functions of one.
 
-    `resolution` is the data's finest detail beside the noise's width, toward which times crowd.
-    `distilled` is the number of Euler steps that a distilled flow was trained for, or 0.
+    Everything that a sample depends on is a parameter or a buffer, so that copies of a flow which
+    average or exchange those, as AveragedModel and DistributedDataParallel do, stay whole.
     """
 
     like: Tensor
+    was_adapted: Tensor
+    was_rectified: Tensor
 
     def __init__(
         self,
@@ -61,49 +57,86 @@ class VectorField(nn.Module):
         check_choice("Flow", "prediction", prediction, ("velocity", "endpoint"))
         if model is not None and not isinstance(model, nn.Module):
             raise TypeError(f"Flow: model must be a torch.nn.Module, got {type(model).__name__}")
-        keep_heap()
         self.space, self.prediction = space, prediction
-        self.path = method_for(space, method, noise)
-        self.method = self.path.name
         self.copies = (space.count,) if isinstance(space, Power) else ()
-        self.outputs = self.path.size if prediction == "endpoint" else self.path.outputs
-        copies = math.prod(self.copies)
-        if isinstance(model, MLP) and model.features != copies * self.path.size:
+        self.register_buffer("like", torch.zeros(()), persistent=False)
+        plain, copies = method_for(space, method, noise), math.prod(self.copies)
+        self.method = plain.name
+        self.outputs = plain.size if prediction == "endpoint" else plain.outputs
+        if isinstance(model, MLP) and model.features != copies * plain.size:
             raise ValueError(
-                f'Flow: method "{self.method}" on {space.name} has {copies * self.path.size} '
+                f'Flow: method "{self.method}" on {space.name} has {copies * plain.size} '
                 f"features, but the network takes {model.features}"
             )
         if model is None:
-            # Its own seed lets `fit(seed=)` alone repeat a run.
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                model = FourierMLP(
-                    copies * self.path.size,
-                    outputs=copies * self.outputs,
-                    context=check_count("Flow", "context", context, 0),
-                )
+            context = check_count("Flow", "context", context, 0)
+            model = default_network(copies * plain.size, copies * self.outputs, context)
         self.model = model
-        self.register_buffer("like", torch.zeros(()), persistent=False)
-        self.adapted, self.distilled, self.rectified = False, 0, False
-        self.resolution = DEFAULT_RESOLUTION if isinstance(model, FourierMLP) else math.inf
-        weights = [p for p in model.parameters() if p.is_floating_point()]
-        if weights:
-            self.like = self.like.to(
-                weights[0].device, torch.promote_types(weights[0].dtype, torch.float32)
-            )
-            self.path.to(self.like)
+        resolution = DEFAULT_RESOLUTION if isinstance(model, FourierMLP) else 0.0
+        self.schedule = Schedule(resolution, prediction == "endpoint")
+        for flag in ("was_adapted", "was_rectified"):
+            self.register_buffer(flag, torch.zeros(()))
+        if weights := [p for p in model.parameters() if p.is_floating_point()]:
+            dtype = torch.promote_types(weights[0].dtype, torch.float32)
+            for name, buffer in self.named_buffers(recurse=False):
+                setattr(self, name, buffer.to(weights[0].device, dtype))
+            self.schedule.to(self.like)
+        own, reshape = isinstance(model, MLP), isinstance(model, FourierMLP)
+        freedom = Freedom(self.copies * own, bool(self.copies) and not own, own, reshape)
+        # A subclass of MLP may read its context in a way of its own.
+        context = model.inputs[2] if isinstance(model, FourierMLP) or type(model) is MLP else 0
+        self.build_frames(method, noise, freedom, context)
 
-    def get_extra_state(self) -> Tensor:
-        state = [self.adapted, self.rectified, self.distilled, self.resolution]
-        return torch.tensor(state, dtype=torch.float64)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        adapted, rectified, distilled, self.resolution = state.tolist()
-        self.adapted, self.rectified, self.distilled = (
-            bool(adapted),
-            bool(rectified),
-            int(distilled),
+    def build_frames(
+        self, method: str | None, noise: str | None, freedom: Freedom, context: int
+    ) -> None:
+        """Makes the path and its frames, and one for a context of that many numbers."""
+        self.freedom = freedom
+        endpoint = self.prediction == "endpoint"
+        self.path = method_for(self.space, method, noise, freedom, endpoint).to(self.like)
+        self.context_frame = (
+            Frame(context, Freedom(separate=True)).to(self.like) if context else None
         )
+
+    @property
+    def frame(self) -> Frame | tuple[Frame, ...]:
+        """The data's frame: its centre, its scales and the noise. A product has one for each factor."""
+        frames = self.path.frames()
+        return tuple(frames) if isinstance(self.path.space, Product) else frames[0]
+
+    @property
+    def adapted(self) -> bool:
+        return bool(is_on(self.was_adapted))
+
+    @property
+    def distilled(self) -> int:
+        return round(float(self.schedule.distilled))
+
+    @property
+    def point_dtype(self) -> torch.dtype:
+        """The samples' dtype: float64 if the flow's own would lose the data's digits."""
+        precise = any(is_on(frame.precise) for frame in self.path.frames())
+        return torch.float64 if precise else self.like.dtype
+
+    def rounded(self, x: Tensor) -> Tensor:
+        """x as the network takes it. The cast comes first, as the device may have no float64."""
+        return x.to(self.like.dtype).to(self.like.device)
+
+    def exact(self, points: Tensor) -> Tensor:
+        """Points in float64, where the frames are."""
+        return self.path.frames()[0].exact(points)
+
+    def encode(self, points: Tensor) -> Tensor:
+        return self.rounded(self.path.encode(points))
+
+    def framed(self, conditions: Conditions) -> Conditions:
+        """Checked conditions, as the network takes them."""
+        context, frame = conditions.context, self.context_frame
+        if isinstance(self.model, MLP):
+            self.model.check_context(context)
+        if frame is not None and context is not None:
+            context = frame.encode(context.reshape(len(context), frame.size)).view(context.shape)
+        return Conditions(context, conditions.mask).to(self.like)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -119,12 +152,14 @@ class VectorField(nn.Module):
                 module.training = True
 
     def grid(self, steps: int) -> list[float]:
-        """The solver's times, from exactly 0 to exactly 1."""
-        resolution = (
-            min(self.resolution, 0.01) if self.prediction == "endpoint" else self.resolution
-        )
-        u = torch.arange(1, steps, dtype=torch.float64, device="cpu") / steps
-        return [0.0, *crowd(u, resolution).tolist(), 1.0]
+        return self.schedule.grid(steps)
+
+    def row_width(self, context: Tensor | None) -> int:
+        """About how many numbers the network's widest layer holds for one point."""
+        if isinstance(self.model, MLP):
+            return max(self.model.config["width"], sum(self.model.inputs), 32)
+        width = max(512, self.path.size) * math.prod(self.copies)
+        return width if context is None else max(width, context[:1].numel() // 16)
 
     def draw_noise(self, rows: int) -> Tensor:
         return self.path.noise(self.like.new_empty(rows, *self.copies, self.path.draws).normal_())
@@ -170,8 +205,8 @@ class VectorField(nn.Module):
         return self.path.generator(x, output)
 
     def errors(self, x0: Tensor, x1: Tensor, u: Tensor, conditions: Conditions) -> Tensor:
-        """Each pair's mean squared error, at the time `crowd(u)` of its curve."""
-        t = crowd(u, self.resolution).clamp(min=0.0)
+        """Each pair's mean squared error, at the time of its curve that u in [0, 1] picks."""
+        t = self.schedule.training_times(u)
         times = t.view(-1, *[1] * len(self.copies))
         x, target = self.path.interpolate(x0, conditions.hide(x1, x0), times)
         output = self._predict(self.call_model, x, t, conditions)

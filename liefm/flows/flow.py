@@ -3,17 +3,21 @@
 import math
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from liefm.flows import distributed, likelihood, scales
+from liefm.flows import adaptation, distributed, likelihood
 from liefm.flows.checks import checked_points
 from liefm.flows.conditions import Conditions
 from liefm.flows.coupling import optimal_noise
 from liefm.flows.field import VectorField, check_choice
+from liefm.flows.frame import Frame
+from liefm.flows.migration import upgrade_tensors
 from liefm.flows.resources import require_memory
 from liefm.flows.sampling import Sampler
+from liefm.flows.schedule import check_steps
 from liefm.flows.solvers import scheme
 from liefm.flows.transport import Transport
 from liefm.geometry.base import Space
@@ -26,7 +30,8 @@ class Flow(VectorField):
     `method` is "invariant" on a quotient and "group" on a group, unless it is given. `model` is any
     module called as `model(x, t)`; the default is a `FourierMLP` that takes a context of `context`
     numbers. `noise` is "uniform" or "normal", `prediction` is "velocity" or "endpoint", and
-    `coupling` is "independent" or "ot". docs/flows.md describes them all.
+    `coupling` is "independent" or "ot". `frame=False` leaves the data as it is, where `flow.frame`
+    would centre and scale it. `notes` holds any JSON values to save with the flow.
     """
 
     def __init__(
@@ -39,16 +44,28 @@ class Flow(VectorField):
         noise: str | None = None,
         prediction: str = "velocity",
         coupling: str = "independent",
+        frame: bool = True,
     ) -> None:
         super().__init__(space, method, model, context, noise, prediction)
         check_choice("Flow", "coupling", coupling, ("independent", "ot"))
+        if not isinstance(frame, bool):
+            raise TypeError("Flow: frame must be True or False. To set it, call flow.frame.set")
+        for part in self.modules():
+            if isinstance(part, Frame) and not frame:
+                part.switch_off()
         self.coupling = coupling
+        self.notes: dict[str, Any] = {}
+        self._batch_checked = False
         self.options = {
             "method": method,
             "noise": noise,
             "prediction": prediction,
             "coupling": coupling,
         }
+
+    def _load_from_state_dict(self, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        upgrade_tensors(self, tensors, prefix)
+        super()._load_from_state_dict(tensors, prefix, *rest)
 
     def _rows(
         self, call: str, points: Tensor, conditions: Conditions
@@ -62,9 +79,13 @@ class Flow(VectorField):
     def adapt(
         self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
     ) -> "Flow":
-        """Takes the data's centre, spread and finest detail. Call it before your own training loop."""
-        conditions = Conditions(context, mask).check("adapt", self.space, len(points)).to(self.like)
-        scales.adapt(self, checked_points("adapt", self, points, conditions), conditions)
+        """Takes the data's frame and finest detail. Call it before your own training loop."""
+        conditions = Conditions(context, mask)
+        rows, _, each = self._rows("adapt", points, conditions)
+        conditions = conditions.repeated(each)
+        rows = checked_points("adapt", self, rows.detach(), conditions)
+        adaptation.adapt(self, rows, conditions, points.dtype != torch.float64)
+        self._batch_checked = True
         return self
 
     def matching_errors(self, x1: Tensor, conditions: Conditions) -> Tensor:
@@ -82,10 +103,13 @@ class Flow(VectorField):
         """The flow-matching loss of a batch. It draws from torch's global generator."""
         conditions = Conditions(context, mask)
         rows, _, each = self._rows("loss", points, conditions)
-        conditions = conditions.to(self.like)
-        if each > 1:
-            conditions = conditions.of_points(torch.arange(len(rows), device="cpu"), each)
-        return self.matching_errors(self.path.encode(rows.to(self.like)), conditions).mean()
+        conditions = conditions.repeated(each)
+        states, framed = self.encode(rows), self.framed(conditions)
+        if not self._batch_checked and len(rows):
+            adaptation.require_no_need(self, rows, conditions)
+            if not torch.compiler.is_compiling():  # a change here would compile everything again
+                self._batch_checked = True
+        return self.matching_errors(states, framed).mean()
 
     def forward(
         self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
@@ -94,7 +118,7 @@ class Flow(VectorField):
         return self.loss(points, context, mask)
 
     def _require_room(self, count: int) -> None:
-        size = count * math.prod(self.space.shape) * self.like.element_size()
+        size = count * math.prod(self.space.shape) * self.point_dtype.itemsize
         require_memory("sample", size, self.like.device, "Use sample_chunks, or `liefm sample`.")
 
     def sample(
@@ -158,14 +182,16 @@ class Flow(VectorField):
         with self.evaluating(), torch.inference_mode(False), torch.no_grad():
             sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, "full")
             self._require_room(sampler.total)
-            points = self.like.new_empty(sampler.total, *self.space.shape)
+            points = sampler.empty(sampler.total)
             values, done = self.like.new_empty(sampler.total), 0
             transport = Transport(self, sampler.scheme, sampler.times, sampler.tile)
             for noise, given in sampler.tiles(0, sampler.total):
                 x, integrals = transport(noise, given)
                 rows = slice(done, done := done + len(x))
-                points[rows] = sampler.finish(x, given)
+                exact = self.path.decode(x)
+                points[rows] = sampler.finish(exact, given)
                 values[rows] = likelihood.noise_log_prob(self, noise, given) - integrals[-1]
+                values[rows] += likelihood.log_jacobian(self, exact, given)
         return points.view(*sampler.shape, *self.space.shape), values.view(sampler.shape)
 
     def log_prob(
@@ -189,8 +215,8 @@ class Flow(VectorField):
         likelihood.require_density("log_prob", self)
         conditions = Conditions(context, mask)
         rows, batch, each = self._rows("log_prob", points, conditions)
-        for name, count in (("steps", steps), ("probes", probes)):
-            check_count("log_prob", name, 1 if count is None else count)
+        steps = steps if steps is None else check_steps("log_prob", steps)
+        probes = probes if probes is None else check_count("log_prob", "probes", probes)
         if steps is None and solver != "rk4":
             raise ValueError(f"log_prob: solver={solver!r} needs a number of steps")
         if differentiable is None:
@@ -198,9 +224,9 @@ class Flow(VectorField):
         differentiable = differentiable and torch.is_grad_enabled()
         # The divergence needs autograd, even when the caller has switched it off.
         with self.evaluating(), torch.inference_mode(False), torch.set_grad_enabled(differentiable):
-            conditions = conditions.to(self.like)
             rows = checked_points("log_prob", self, rows, conditions, each)
-            generator = torch.Generator().manual_seed(seed)
+            conditions = self.framed(conditions)
+            generator = torch.Generator().manual_seed(check_count("log_prob", "seed", seed, 0))
             values = likelihood.log_prob(
                 self, rows, conditions, each, scheme("log_prob", solver), steps, probes, generator
             )

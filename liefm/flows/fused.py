@@ -1,7 +1,8 @@
 """Runs one of liefm's own networks for inference, with everything that can be fused, fused."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any, TypeGuard
+from typing import Any, Self, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -50,13 +51,22 @@ class FusedNetwork:
             for i, (w, b) in enumerate(zip(self.weights, biases, strict=True))
         ]
 
+    def tensors(self) -> list[Tensor]:
+        """All that a call reads, besides the model's buffers."""
+        packed = [x for layer in self.layers for x in (layer.weight, layer.bias)]
+        return [self.biases, *packed] + ([] if self.gains is None else [self.gains])
+
+    def copy(self) -> Self:
+        """The same network in tensors of its own. Otherwise some are the model's very weights."""
+        return copy.deepcopy(self, {id(self.model): self.model})
+
     def __call__(self, features: Tensor, t: float, conditions: Conditions) -> Tensor:
         stage, model = self.stages[t], self.model
         h = features.flatten(1)
         if self.gains is not None:
             h = model.embed_state(h, self.gains[stage])
         if conditions.context is not None:
-            h = torch.cat([h, model.embed_context(conditions.context)], 1)
+            h = torch.cat([h, conditions.context.reshape(len(h), -1)], 1)
         return self.through_layers(h, self.biases[stage])
 
     def through_layers(self, h: Tensor, first_bias: Tensor) -> Tensor:

@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
 from liefm.flows.fused import FusedNetwork
+from liefm.flows.graphs import Replay, Solve
 from liefm.flows.networks import MLP
 from liefm.flows.solvers import Scheme
 from liefm.flows.straight import Straight
 from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space
-
-Solve = Callable[[Tensor, Conditions], Tensor]
 
 
 def _padded(x: Tensor, *shape: int) -> Tensor:
@@ -68,39 +66,6 @@ def _whole_trajectory(
     return lambda x, conditions: kernels.trajectory(x, tables, settings)
 
 
-class _Replayed:
-    """Solves the first full tile as usual, which compiles its kernels, and replays a graph after."""
-
-    def __init__(self, solve: Solve, tile: int) -> None:
-        self.solve, self.tile = solve, tile
-        self.graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self, x: Tensor, conditions: Conditions) -> Tensor:
-        if len(x) != self.tile or torch.cuda.is_current_stream_capturing():
-            return self.solve(x, conditions)
-        given = (x, conditions.context, conditions.mask)
-        with torch.cuda.device(x.device):
-            if self.graph is None:
-                result = self.solve(x, conditions)
-                self.inputs = [
-                    a if a is None else a.clone(memory_format=torch.contiguous_format)
-                    for a in given
-                ]
-                state, context, mask = self.inputs
-                assert state is not None
-                self.graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(
-                    self.graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
-                ):
-                    self.output = self.solve(state, Conditions(context, mask))
-                return result
-            for kept, new in zip(self.inputs, given, strict=True):
-                if kept is not None and new is not None:
-                    kept.copy_(new)
-            self.graph.replay()
-        return self.output
-
-
 def _capturable(space: Space) -> bool:
     """A user's own space may wait for the device, which a graph cannot."""
     if isinstance(space, Product):
@@ -110,16 +75,30 @@ def _capturable(space: Space) -> bool:
     return isinstance(space, Euclidean) or space in BUILT_IN.values()
 
 
-def accelerate(
-    solve: Solve,
+def replayed(
+    solver_for: Callable[[FusedNetwork], Solve],
     field: VectorField,
     fused: FusedNetwork,
     scheme: Scheme,
     times: Sequence[float],
-    tile: int,
+) -> Solve:
+    # A graph's kernels read the flow's buffers where they lie.
+    buffers = tuple((x.data_ptr(), x.shape) for x in field.buffers())
+    weights = tuple(x.shape for x in fused.tensors())
+    key = (scheme, tuple(times), fused.plan, type(fused.model), buffers, weights)
+    return Replay(solver_for, fused, field, key)
+
+
+def accelerate(
+    solver_for: Callable[[FusedNetwork], Solve],
+    field: VectorField,
+    fused: FusedNetwork,
+    scheme: Scheme,
+    times: Sequence[float],
     total: int,
 ) -> Solve:
     if whole := _whole_trajectory(field, fused, scheme, times):
         return whole
-    worthwhile = field.like.is_cuda and total >= 4 * tile and _capturable(field.space)
-    return _Replayed(solve, tile) if worthwhile else solve
+    if field.like.is_cuda and total >= 4 * fused.plan.rows and _capturable(field.space):
+        return replayed(solver_for, field, fused, scheme, times)
+    return solver_for(fused)

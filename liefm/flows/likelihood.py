@@ -14,6 +14,7 @@ from liefm.flows.transport import Transport
 from liefm.geometry.base import HomogeneousSpace
 
 _TILE = 384  # a wide layer's input, output and slopes then stay in L2
+_TILE_WIDTH = 1024  # a wider network gets fewer rows, so that memory stays bounded
 _TILES = 32  # refined together, so that the few points that need many steps share their calls
 _FIRST_STEPS = 16
 # The change in nats, on doubling to this many steps, that leaves an error under 0.01. Doubling
@@ -35,6 +36,10 @@ def noise_log_prob(field: VectorField, x: Tensor, conditions: Conditions) -> Ten
     return field.total(field.path.noise_log_prob(x), conditions)
 
 
+def log_jacobian(field: VectorField, points: Tensor, conditions: Conditions) -> Tensor:
+    return field.rounded(field.total(field.path.log_jacobian(points), conditions))
+
+
 @dataclass(frozen=True)
 class _Block:
     """The points from index `first` on, and any `signs` (probes, points, ...) for their divergence."""
@@ -48,27 +53,28 @@ class _Block:
 
     def solve(self, rows: Tensor, scheme: Scheme, steps: int, marks: int) -> Tensor:
         """(marks, rows): the log-density at that many times on each path, starting with the point's."""
-        tile = min(_tile(self.points), len(rows))
+        tile = min(_tile(self.field, self.conditions), len(rows))
         transport = Transport(self.field, scheme, self.field.grid(steps)[::-1], tile)
         return torch.cat([self._solve_tile(transport, some, marks) for some in rows.split(tile)], 1)
 
     def _solve_tile(self, transport: Transport, rows: Tensor, marks: int) -> Tensor:
-        path, points = self.field.path, self.points[rows]
+        field, points = self.field, self.points[rows]
         conditions, random = self.conditions.of_points(self.first + rows, self.each), None
         if self.signs is not None:
-            random = self.signs[:, rows].to(points) / math.sqrt(len(self.signs))
+            random = self.signs[:, rows].to(field.like) / math.sqrt(len(self.signs))
 
         def along_path(x: Tensor) -> Tensor:
-            noise, integrals = transport(x, conditions, random)
+            noise, integrals = transport(field.rounded(x), conditions, random)
             marked = torch.stack(integrals[: -1 : len(integrals[:-1]) // marks])
-            return noise_log_prob(self.field, noise, conditions) + integrals[-1] - marked
+            return noise_log_prob(field, noise, conditions) + integrals[-1] - marked
 
-        if not path.wraps:
-            return along_path(path.encode(points))
-        return path.point_log_prob(
+        if not field.path.wraps:
+            return along_path(field.path.encode(points)) + log_jacobian(field, points, conditions)
+        values = field.path.wrapped_log_prob(
             lambda copies: torch.stack([along_path(x[0]) for x in copies]),
             points.expand(marks, *points.shape),
         )
+        return field.rounded(values)
 
     def refine(self, rows: Tensor) -> Tensor:
         """Doubles the steps of each point until its log-density settles all along its path.
@@ -91,8 +97,9 @@ class _Block:
         return result
 
 
-def _tile(points: Tensor) -> int:
-    return _TILE if points.is_cpu else 32 * _TILE
+def _tile(field: VectorField, conditions: Conditions) -> int:
+    rows = _TILE if field.like.is_cpu else 32 * _TILE
+    return max(1, min(rows, rows * _TILE_WIDTH // field.row_width(conditions.context)))
 
 
 def log_prob(
@@ -106,7 +113,7 @@ def log_prob(
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """The log-density of (N, *shape) points, of which `each` in a row share a condition."""
-    size, parts = _TILES * _tile(points), [points.new_empty(0)]
+    size, parts = _TILES * _tile(field, conditions), [field.like.new_empty(0)]
     for first in range(0, len(points), size):
         some, signs = points[first : first + size], None
         if probes:

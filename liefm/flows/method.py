@@ -1,11 +1,11 @@
 """What a method must define: the state of the ODE, its noise, and the curves between the two."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-import torch
 from torch import Tensor, nn
 
+from liefm.flows.frame import Frame
 from liefm.geometry.base import HomogeneousSpace, Space, Time
 
 
@@ -14,7 +14,11 @@ class Method(nn.Module, ABC):
 
     It gives `outputs` numbers, which `generator` turns into the `directions` numbers that a solver
     combines and `move` applies. Noise is a function of `draws` standard normal numbers.
+
+    The `frame` maps points to states and back. Both are float64 there, and the flow rounds them.
     """
+
+    frame: Frame
 
     name: str
     size: int
@@ -27,15 +31,22 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.space = space
 
-    @abstractmethod
-    def adapt(self, points: Tensor) -> None:
-        """Takes the data's centre and spread."""
+    def frames(self) -> list[Frame]:
+        return [self.frame]
 
-    @abstractmethod
-    def encode(self, points: Tensor) -> Tensor: ...
+    def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
+        """Each frame, with the part of the points that it measures."""
+        yield self.frame, points
 
-    @abstractmethod
-    def decode(self, x: Tensor) -> Tensor: ...
+    def tidy(self, points: Tensor) -> Tensor:
+        """Puts rounded points back on the space."""
+        return self.frame.tidy(points)
+
+    def encode(self, points: Tensor) -> Tensor:
+        return self.frame.encode(points)
+
+    def decode(self, x: Tensor) -> Tensor:
+        return self.frame.decode(x)
 
     @abstractmethod
     def noise(self, z: Tensor) -> Tensor: ...
@@ -70,9 +81,17 @@ class Method(nn.Module, ABC):
     def why_no_density(self) -> str | None:
         return None
 
-    def point_log_prob(self, state_log_prob: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-        """The density of points, from that of states. States may gain leading dimensions."""
-        return state_log_prob(self.encode(points))
+    def log_jacobian(self, points: Tensor) -> Tensor:
+        """What turns the log-density of states into that of their points."""
+        return sum(
+            (frame.log_jacobian(x) for frame, x in self.framed(points)), points.new_zeros(())
+        )
+
+    def wrapped_log_prob(
+        self, state_log_prob: Callable[[Tensor], Tensor], points: Tensor
+    ) -> Tensor:
+        """Where the method `wraps`: the density of points, from that of a stack of their states."""
+        raise NotImplementedError
 
     def narrowest(self) -> float:
         """The noise's least width along any direction, in the units of the features."""
@@ -85,11 +104,6 @@ class Method(nn.Module, ABC):
     def perturb(self, x: Tensor, z: Tensor) -> Tensor:
         """Moves x by z, which is in the units of the network's output."""
         return self.move(x, self.generator(x, z), 1.0)
-
-
-def spread(x: Tensor, dim: int | None = None) -> Tensor:
-    """The root mean square, skipping NaN."""
-    return torch.nanmean(x.double().square(), dim).sqrt()
 
 
 def too_thin(method: str, space: HomogeneousSpace) -> str:

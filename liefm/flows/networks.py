@@ -11,6 +11,7 @@ from liefm.kernels.linear import linear
 from liefm.kernels.operands import check_count
 
 DEFAULT_RESOLUTION = 0.02
+_NARROWEST, _WIDEST = 256, 1024
 
 
 class MLP(nn.Module):
@@ -42,6 +43,7 @@ class MLP(nn.Module):
         least = {"depth": 2, "context": 0}
         call = type(self).__name__
         self.config = {k: check_count(call, k, v, least.get(k, 1)) for k, v in sizes.items()}
+        features, width, depth, outputs, context = self.config.values()
         self.features = features
         self.inputs = (*self._embedding_sizes(features), context)
         widths = [sum(self.inputs), *[width] * (depth - 1), outputs]
@@ -53,17 +55,8 @@ class MLP(nn.Module):
             nn.init.normal_(layer.get_parameter("weight"), std=gain / math.sqrt(widths[i]))
         nn.init.normal_(self.layers[0].get_parameter("bias"), std=self.FIRST_GAIN / 2)
 
-    @classmethod
-    def _embedding_sizes(cls, features: int) -> tuple[int, int]:
+    def _embedding_sizes(self, features: int) -> tuple[int, int]:
         return features, 1
-
-    @classmethod
-    def numbers(cls, features: int, width: int, depth: int, outputs: int, context: int) -> int:
-        """At most as many numbers as such a network holds, found without building it."""
-        embedded = cls._embedding_sizes(features)[0]
-        return width * (embedded + context + (depth - 2) * width + outputs) + features * (
-            embedded - features
-        )
 
     def embed_time(self, t: Tensor) -> tuple[Tensor, Tensor | None]:
         """For (B,) times: their features, and the gains of the state's features, if it has any."""
@@ -71,9 +64,6 @@ class MLP(nn.Module):
 
     def embed_state(self, x: Tensor, gains: Tensor | None) -> Tensor:
         return x
-
-    def embed_context(self, context: Tensor) -> Tensor:
-        return context.reshape(len(context), -1)
 
     def check_context(self, context: Tensor | None) -> None:
         given = 0 if context is None else math.prod(context.shape[1:])
@@ -95,7 +85,7 @@ class MLP(nn.Module):
         self.check_context(context)
         times, gains = self.embed_time(t.to(x.dtype).reshape(-1))
         parts = [self.embed_state(x.reshape(-1, self.features), gains), times.expand(len(x), -1)]
-        h = torch.cat(parts if context is None else [*parts, self.embed_context(context)], -1)
+        h = torch.cat(parts if context is None else [*parts, context.reshape(len(x), -1)], -1)
         for i, layer in enumerate(self.layers):
             h = linear(functional.silu(h) if i else h, layer)
         return h
@@ -103,21 +93,22 @@ class MLP(nn.Module):
 
 class FourierMLP(MLP):
     """The default network. It reads the state through sinusoids from the data's whole extent down
-    to its finest detail, and fades each in as the noise that remains falls below its wavelength."""
+    to its finest detail, and fades each in as the noise that remains falls below its wavelength.
+
+    Besides the features themselves it reads `waves` sinusoids, by default between 128 and 512.
+    """
 
     FIRST_GAIN = 1.0
-    WAVES = 256
     TIME_WAVES = 8
     FADE = 1.2  # frequency times remaining noise at which a wave has faded to 1/e
     _SLOW = 1 / 64  # a wave this slow passes a feature through as it is
 
+    slopes: Tensor
     waves: Tensor
     phases: Tensor
     rates: Tensor
     gains: Tensor
     resolution: Tensor
-    context_shift: Tensor
-    context_scale: Tensor
 
     def __init__(
         self,
@@ -127,39 +118,46 @@ class FourierMLP(MLP):
         *,
         outputs: int | None = None,
         context: int = 0,
+        waves: int | None = None,
     ) -> None:
+        features = check_count("FourierMLP", "features", features)
+        waves = min(max(256 - features, features), 512) if waves is None else waves
+        self._waves = waves = check_count("FourierMLP", "waves", waves)
         super().__init__(features, width, depth, outputs=outputs, context=context)
-        count = self.inputs[0]
-        shapes = {"waves": (features, count), "resolution": ()}
-        shapes |= dict.fromkeys(("phases", "rates", "gains"), (count,))
+        self.config["waves"] = waves
+        shapes = {"slopes": (features,), "waves": (features, waves), "resolution": ()}
+        shapes |= dict.fromkeys(("phases", "rates", "gains"), (features + waves,))
         for name, shape in shapes.items():
             self.register_buffer(name, torch.empty(shape))
-        self.register_buffer("context_shift", torch.zeros(context))
-        self.register_buffer("context_scale", torch.ones(context))
         self.tune(torch.zeros(features), torch.ones(features), DEFAULT_RESOLUTION)
 
-    @classmethod
-    def _embedding_sizes(cls, features: int) -> tuple[int, int]:
-        return max(cls.WAVES, 2 * features), 2 * cls.TIME_WAVES
+    def _embedding_sizes(self, features: int) -> tuple[int, int]:
+        return features + self._waves, 2 * self.TIME_WAVES
 
     @torch.no_grad()
     def tune(self, shift: Tensor, scale: Tensor, resolution: float) -> None:
         """Fits the waves to features `shift + scale * u`, with detail in u down to `resolution`."""
-        n, count = self.features, self.inputs[0] - self.features
+        n, count = self.features, self._waves
+        shift, scale = shift.cpu().double(), scale.cpu().double()
         generator = torch.Generator().manual_seed(0)
         with torch.device("cpu"):
             pairs = (count + 1) // 2
             rates = torch.logspace(0.0, math.log10(max(1 / resolution, 2.0)), pairs)
             waves = functional.normalize(torch.randn(n, pairs, generator=generator), dim=0) * rates
-            waves = torch.cat(
-                [self._SLOW * torch.eye(n), waves.repeat_interleave(2, 1)[:, :count]], 1
-            )
-            quarter = functional.pad(torch.arange(count) % 2 * (math.pi / 2), (n, 0))
-            waves = waves.double() / scale.cpu().unsqueeze(1)
-            self.waves.copy_(waves)
-            self.phases.copy_(quarter - shift.cpu().double() @ self.waves.cpu().double())
-            self.rates.copy_(functional.pad(rates.repeat_interleave(2)[:count], (n, 0)) / self.FADE)
-            self.gains.copy_(functional.pad(torch.ones(count), (n, 0), value=1 / self._SLOW))
+            waves = (waves.repeat_interleave(2, 1)[:, :count] / scale.unsqueeze(1)).float()
+            slopes = (self._SLOW / scale).float()
+            quarters = torch.arange(count) % 2 * (math.pi / 2)
+            for buffer, values in (
+                (self.slopes, slopes),
+                (self.waves, waves),
+                (self.phases, torch.cat([-shift * slopes, quarters - shift @ waves.double()])),
+                (
+                    self.rates,
+                    functional.pad(rates.repeat_interleave(2)[:count], (n, 0)) / self.FADE,
+                ),
+                (self.gains, functional.pad(torch.ones(count), (n, 0), value=1 / self._SLOW)),
+            ):
+                buffer.copy_(values.to(buffer.dtype))
             self.resolution.fill_(resolution)
 
     def embed_time(self, t: Tensor) -> tuple[Tensor, Tensor]:
@@ -174,9 +172,17 @@ class FourierMLP(MLP):
         assert gains is not None
         # Autocast and tf32 would lose the phase, and both leave float64 alone.
         dtype = torch.float64 if x.is_cuda or torch.is_autocast_enabled("cpu") else x.dtype
-        angles = torch.addmm(self.phases.to(dtype), x.to(dtype), self.waves.to(dtype))
-        angles = angles.to(x.dtype)
+        slow, fast = self.phases[: self.features], self.phases[self.features :]
+        fast = torch.addmm(fast.to(dtype), x.to(dtype), self.waves.to(dtype)).to(x.dtype)
+        angles = torch.cat([torch.addcmul(slow, x, self.slopes), fast], 1)
         return angles.sin() * gains if torch.is_grad_enabled() else angles.sin_().mul_(gains)
 
-    def embed_context(self, context: Tensor) -> Tensor:
-        return (super().embed_context(context) - self.context_shift) / self.context_scale
+
+def default_network(features: int, outputs: int, context: int) -> FourierMLP:
+    """A network narrower than its output cannot take the noise out of every direction, so the
+    width follows that. The weights have a seed of their own, so `fit(seed=)` alone repeats a run."""
+    width = min(max(128 * math.ceil(1.5 * outputs / 128), _NARROWEST), _WIDEST)
+    device = torch.get_default_device()
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(0)
+        return FourierMLP(features, width, outputs=outputs, context=context).to(device)

@@ -50,11 +50,28 @@ class _Objective(nn.Module):
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
     """Seeds the global generators, which a user's dropout draws from, and then restores them."""
     seed = hash(key) % 2**63
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    module = None if device.type == "cpu" else getattr(torch, device.type, None)
+    devices, kind = ([device], device.type) if module else ([], "cuda")
+    with torch.random.fork_rng(devices, device_type=kind):
         torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+        if module:
+            module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         yield
+
+
+@contextmanager
+def _training(flow: nn.Module) -> Iterator[None]:
+    """Training mode, but for what the user froze: a module in `eval()` inside a flow that is
+    training or, where the whole flow is in `eval()`, one whose parameters need no gradient."""
+    modes = {module: module.training for module in flow.modules()}
+    for module in () if flow.training else modes:
+        weights = list(module.parameters())
+        module.training |= not weights or any(weight.requires_grad for weight in weights)
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 @contextmanager
@@ -104,7 +121,8 @@ class Run:
         self.objective: Callable[[], Tensor] = _Objective(flow, loss)
         if self.world > 1:
             self.objective = nn.parallel.DistributedDataParallel(self.objective)
-        self.optimiser = torch.optim.Adam(self.weights, rate, betas=(0.9, 0.99), fused=True)
+        fused = self.device.type in ("cpu", "cuda") or None
+        self.optimiser = torch.optim.Adam(self.weights, rate, betas=(0.9, 0.99), fused=fused)
         self.average, self.best = ([p.detach().clone() for p in self.weights] for _ in range(2))
         self.best_scores = torch.empty(0)
         self.history = History()
@@ -119,7 +137,9 @@ class Run:
             loss = self.objective()
             self.optimiser.zero_grad()
             loss.backward()
-        norm = nn.utils.clip_grad_norm_(self.weights, 10.0, foreach=True)
+        norm = nn.utils.clip_grad_norm_(
+            self.weights, 10.0, foreach=self.optimiser.defaults["fused"]
+        )
         if not math.isfinite(norm) or (self.world == 1 and not math.isfinite(loss.item())):
             raise FloatingPointError(
                 f"fit: the loss or its gradient was not finite at step {step}. The flow keeps its "
@@ -143,12 +163,11 @@ class Run:
             current = [p.clone() for p in self.weights]
             self._set(self.average)
             with self.flow.evaluating(), seeded(self.device, self.seed, -1):
-                scores = self.validate().double().cpu()
+                scores = self.validate()
             self._set(current)
             if self.world > 1:  # every rank must reach the same verdict
-                scores = scores.to(self.device)
                 dist.broadcast(scores, 0)
-                scores = scores.cpu()
+            scores = scores.cpu().double()
             self.history.validation.append((self.step, float(scores.mean())))
             if not scores.isfinite().all():
                 return
@@ -169,10 +188,9 @@ class Run:
         """`save(urgent)` may write a checkpoint. It is called between steps, on rank 0."""
         hidden = True if self.rank else None if progress is None else not progress
         bar = tqdm(desc=label, total=self.steps, initial=self.step, disable=hidden, leave=False)
-        mode, interval = self.flow.training, max(50, self.steps // _CHECKS)
-        self.flow.train()
+        interval = max(50, self.steps // _CHECKS)
         try:
-            with bar, _deferred_interrupt() as pressed:
+            with bar, _training(self.flow), _deferred_interrupt() as pressed:
                 while self.step < self.steps and not self.history.stopped_early:
                     self._advance()
                     if self.step % interval == 0 or self.step == self.steps:
@@ -188,7 +206,6 @@ class Run:
         finally:
             self._set(self.best if self.history.best_step else self.average)
             self.optimiser.zero_grad()
-            self.flow.train(mode)
         return self.history
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
+from liefm.flows.frame import is_on
 from liefm.flows.networks import FourierMLP
 from liefm.flows.optimiser import Run
 from liefm.flows.resources import require_memory
@@ -72,9 +73,11 @@ def reflow(
     With `distill=k` it is then trained, for as many steps again, to reach those samples in exactly k
     Euler steps. A conditional flow needs the contexts or masks to straighten it for.
     """
-    for name, count in (("steps", steps), ("pairs", pairs), ("batch_size", batch_size)):
-        check_count("reflow", name, count)
-    if distill is not None and check_count("reflow", "distill", distill) > MOST_DISTILLED_STEPS:
+    steps, pairs = check_count("reflow", "steps", steps), check_count("reflow", "pairs", pairs)
+    seed = check_count("reflow", "seed", seed, 0)
+    batch_size = check_count("reflow", "batch_size", batch_size)
+    distill = distill if distill is None else check_count("reflow", "distill", distill)
+    if distill and distill > MOST_DISTILLED_STEPS:
         raise ValueError(f"reflow: distill must be at most {MOST_DISTILLED_STEPS}, got {distill}")
     sampler = _sampler(flow, pairs, Conditions(context, mask), seed)
     shape = (2, sampler.total, *flow.copies, flow.path.size)
@@ -89,10 +92,11 @@ def reflow(
             )
 
     student = copy.deepcopy(flow)
-    if isinstance(student.model, FourierMLP) and not flow.rectified:
+    if isinstance(student.model, FourierMLP) and not is_on(flow.was_rectified):
         # A straight flow decides at the start where a point ends, so it needs fine waves early.
         student.model.rates /= 10
-    student.distilled, student.rectified = 0, True
+    student.schedule.distilled.zero_()
+    student.was_rectified.fill_(1)
 
     def batch() -> tuple[Tensor, Tensor, Conditions]:
         rows = torch.randint(sampler.total, (batch_size,), device=ends.device)
@@ -105,15 +109,14 @@ def reflow(
     def distilled() -> Tensor:
         x0, x1, conditions = batch()
         direction = partial(student.direction, student.call_model, conditions=conditions)
-        end = SCHEMES["euler"].solve(
-            direction, student.path.move, x0, student.grid(student.distilled)
-        )
+        end = SCHEMES["euler"].solve(direction, student.path.move, x0, times)
         # A distance, not its square, which would put a sample between two modes.
         miss = (student.path.offset(end, x1).square().sum(-1) + 1e-6).sqrt()
         return student.average(miss, conditions).mean()
 
     Run(student, rectified, steps, learning_rate, seed).run("reflow", progress)
     if distill:
-        student.distilled = distill
+        student.schedule.distilled.fill_(distill)
+        times = student.grid(distill)
         Run(student, distilled, steps, learning_rate / 2, seed + 1).run("distil", progress)
     return student

@@ -1,7 +1,6 @@
 """What a job needs of memory."""
 
 import os
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -22,13 +21,3 @@ def require_memory(call: str, size: int, device: torch.device, advice: str) -> N
         raise MemoryError(
             f"{call}: needs {size / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f}. {advice}"
         )
-
-
-@cache
-def keep_heap() -> None:
-    """Stops glibc from returning each layer's memory to the system, only to fault it in again,
-    which costs a third of the time.
-
-    It keeps twice the largest block of under 32 MB that has been freed, so one is freed untouched.
-    """
-    torch.empty(24 << 20, dtype=torch.uint8, device="cpu")

@@ -1,7 +1,7 @@
 """Draws samples a tile at a time, so that a tile stays in cache from noise to point."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
@@ -12,16 +12,41 @@ from liefm.flows.checks import placeholder
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import Network, VectorField, check_choice
 from liefm.flows.fused import FusedNetwork, can_fuse
-from liefm.flows.networks import MLP
+from liefm.flows.graphs import Solve
 from liefm.flows.noise import normal_rows
-from liefm.flows.solvers import scheme
+from liefm.flows.schedule import check_steps
+from liefm.flows.solvers import Scheme, scheme
 from liefm.kernels.dense import half_dtype
 from liefm.kernels.operands import check_count
 
 DEFAULT_STEPS = 20
-MOST_STEPS = 100_000
 # Numbers in one layer's activations: a tile's input and output then stay in cache.
 _ACTIVATIONS = {"cpu": 2**20, "gpu": 2**23}
+
+
+# These are functions, not methods: a sampler that held its own bound method would be a cycle, and
+# keep its memory until some later garbage collection.
+def _advance(
+    field: VectorField,
+    scheme: Scheme,
+    network: Network,
+    x: Tensor,
+    conditions: Conditions,
+    times: Sequence[float],
+) -> Tensor:
+    direction = partial(field.direction, network, conditions=conditions)
+    return scheme.solve(direction, field.path.move, x, times)
+
+
+def _solver(field: VectorField, scheme: Scheme, times: Sequence[float], network: Network) -> Solve:
+    return partial(_advance, field, scheme, network, times=times)
+
+
+def _call_in_half(
+    field: VectorField, half: torch.dtype, features: Tensor, t: float, conditions: Conditions
+) -> Tensor:
+    with torch.autocast(features.device.type, half):
+        return field.call_model(features, t, conditions)
 
 
 class Sampler:
@@ -38,8 +63,9 @@ class Sampler:
         precision: str,
     ) -> None:
         check_choice("sample", "precision", precision, ("full", "half"))
-        self.field, self.each = field, check_count("sample", "n", n, 0)
-        self.conditions = conditions.check("sample", field.space).to(field.like)
+        self.field, self.each = field, (n := check_count("sample", "n", n, 0))
+        with torch.no_grad():
+            self.conditions = field.framed(conditions.check("sample", field.space))
         self.shape = (n,) if conditions.count is None else (conditions.count, n)
         self.total = n * (1 if conditions.count is None else conditions.count)
         # With no seed, one number is drawn from the global generator, as any sampler would.
@@ -52,9 +78,10 @@ class Sampler:
                 "sample: this processor has no bfloat16 instructions, so full precision is used"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        self.tile = max(1, min(self._tile_rows(), self.total))
-        with torch.no_grad(), field.evaluating():
-            self._prepare()
+        budget = _ACTIVATIONS["cpu" if field.like.is_cpu else "gpu"]
+        self.tile = max(1, min(budget // field.row_width(conditions.context), self.total))
+        self.dtype = field.point_dtype
+        self._prepare()
 
     def _choose_schedule(self, steps: int | None, solver: str | None) -> None:
         fixed = self.field.distilled
@@ -62,43 +89,27 @@ class Sampler:
             raise ValueError(
                 f"sample: this flow was distilled to {fixed} Euler steps, and takes no others"
             )
-        if steps is not None and check_count("sample", "steps", steps) > MOST_STEPS:
-            raise ValueError(f"sample: steps must be at most {MOST_STEPS}, got {steps}")
+        steps = steps if steps is None else check_steps("sample", steps)
         self.scheme = scheme("sample", solver or ("euler" if fixed else "midpoint"))
         self.times = self.field.grid(steps or fixed or DEFAULT_STEPS)
 
-    def _tile_rows(self) -> int:
-        field, context = self.field, self.conditions.context
-        width = 512 * (field.copies or (1,))[0]
-        if isinstance(field.model, MLP):
-            field.model.check_context(context)
-            width = max(field.model.config["width"], sum(field.model.inputs))
-        elif context is not None:
-            width = max(width, context[:1].numel() // 16)
-        return _ACTIVATIONS["cpu" if field.like.is_cpu else "gpu"] // max(width, 32)
-
     def _prepare(self) -> None:
-        model = self.field.model
-        self.network: Network = self._call_model
-        self.solve: Callable[[Tensor, Conditions], Tensor] = partial(self.advance, times=self.times)
-        if can_fuse(model, self.field.like):
-            stages = self.scheme.all_stage_times(self.times)
-            self.network = fused = FusedNetwork(model, stages, self.half, self.tile)
-            if fused.plan.engine == "triton":
+        """Sets `solve`, and `advance`, which solves along a run of this sampler's `times`."""
+        field, model, fused = self.field, self.field.model, None
+        network: Network = (
+            partial(_call_in_half, field, self.half) if self.half else field.call_model
+        )
+        with torch.no_grad(), field.evaluating():
+            if can_fuse(model, field.like):
+                stages = self.scheme.all_stage_times(self.times)
+                network = fused = FusedNetwork(model, stages, self.half, self.tile)
+            self.advance = partial(_advance, field, self.scheme, network)
+            solver_for = partial(_solver, field, self.scheme, self.times)
+            self.solve = solver_for(network)
+            if fused and fused.plan.engine == "triton":
                 self.solve = gpu_sampling.accelerate(
-                    self.solve, self.field, fused, self.scheme, self.times, self.tile, self.total
+                    solver_for, field, fused, self.scheme, self.times, self.total
                 )
-
-    def advance(self, x: Tensor, conditions: Conditions, times: Sequence[float]) -> Tensor:
-        """Solves along `times`, a run of this sampler's own."""
-        direction = partial(self.field.direction, self.network, conditions=conditions)
-        return self.scheme.solve(direction, self.field.path.move, x, times)
-
-    def _call_model(self, features: Tensor, t: float, conditions: Conditions) -> Tensor:
-        if not self.half:
-            return self.field.call_model(features, t, conditions)
-        with torch.autocast(features.device.type, self.half):
-            return self.field.call_model(features, t, conditions)
 
     def tiles(self, start: int, stop: int) -> Iterator[tuple[Tensor, Conditions]]:
         """The noise and the conditions of samples `start` to `stop`."""
@@ -116,20 +127,33 @@ class Sampler:
                 ),
             )
 
-    def finish(self, x: Tensor, conditions: Conditions) -> Tensor:
-        points = self.field.path.decode(x)
-        return (
-            points if conditions.mask is None else conditions.hide(points, placeholder(self.field))
-        )
+    def empty(self, count: int) -> Tensor:
+        """Room for points. Those in float64 are where the frame is, as the device may have none."""
+        like = self.field.like
+        like = self.field.exact(like) if self.dtype == torch.float64 else like
+        return like.new_empty(count, *self.field.space.shape)
+
+    def finish(self, points: Tensor, conditions: Conditions) -> Tensor:
+        """Decoded points, as a call returns them."""
+        if self.dtype != self.field.like.dtype:  # float64 must not carry the states' rounding
+            points = self.field.path.tidy(points)
+        if conditions.mask is not None:
+            points = conditions.hide(points, placeholder(self.field))
+        return points.to(self.dtype)
 
     @torch.no_grad()
     def draw(self, start: int, stop: int) -> Tensor:
-        points = self.field.like.new_empty(stop - start, *self.field.space.shape)
-        done = 0
+        points, done = self.empty(stop - start), 0
         with self.field.evaluating():
             for noise, conditions in self.tiles(start, stop):
-                points[done : done + len(noise)] = self.finish(
-                    self.solve(noise, conditions), conditions
-                )
+                decoded = self.field.path.decode(self.solve(noise, conditions))
+                points[done : done + len(noise)] = self.finish(decoded, conditions)
                 done += len(noise)
+        # The sum is a test that needs no mask as large as the points.
+        if self.half and not points.sum().isfinite():
+            message = "sample: the network overflowed in half precision, so full precision is used"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            self.half = None
+            self._prepare()
+            return self.draw(start, stop)
         return points

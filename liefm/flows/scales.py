@@ -1,4 +1,4 @@
-"""Finds the scales of a data set: its extent, its finest detail, and how to smooth it."""
+"""Finds a data set's finest detail, and how to smooth it."""
 
 import math
 from dataclasses import dataclass
@@ -9,22 +9,20 @@ from torch import Tensor
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
-from liefm.flows.method import spread
-from liefm.flows.networks import FourierMLP
 
-_MOST_POINTS = 20_000
 _NEIGHBOUR = 8
+_MOST_FOR_A_TREE = 32  # features; beyond, a tree visits every point anyway
 _DETAIL = 1 / 8  # of the way to that neighbour, where points are densest: the narrowest kernel
 _FINEST = 1e-5  # float32 times and states resolve little more
 LOW_DIMENSION = 6  # above it, neighbours say little about detail
 
 
-def _some_rows(count: int, most: int) -> Tensor:
+def some_rows(count: int, most: int) -> Tensor:
     return torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu")[:most]
 
 
 def _features(field: VectorField, states: Tensor, conditions: Conditions) -> Tensor:
-    return conditions.hide(field.path.observe(states)).flatten(1).double().cpu()
+    return conditions.hide(field.path.observe(states)).flatten(1).cpu().double()
 
 
 def _neighbours(features: Tensor) -> Tensor:
@@ -32,12 +30,18 @@ def _neighbours(features: Tensor) -> Tensor:
     from scipy.spatial import KDTree
 
     distinct, rows = np.unique(features.numpy(), axis=0, return_index=True)
-    found = KDTree(distinct).query(features.numpy(), [min(_NEIGHBOUR + 1, len(distinct))])[1]
+    rank = min(_NEIGHBOUR + 1, len(distinct))
+    if features.shape[1] > _MOST_FOR_A_TREE:
+        others = torch.from_numpy(distinct)
+        ranked = [torch.cdist(part, others).kthvalue(rank)[1] for part in features.split(256)]
+        return torch.from_numpy(rows)[torch.cat(ranked)]
+    found = KDTree(distinct).query(features.numpy(), [rank])[1]
     return torch.from_numpy(rows[found[:, 0]])
 
 
-def _noise_moments(field: VectorField) -> tuple[Tensor, Tensor]:
-    shape = (4096, *field.copies, field.path.draws)
+def noise_moments(field: VectorField) -> tuple[Tensor, Tensor]:
+    """The mean and the width of each feature that the network reads at t = 0."""
+    shape = (max(256, 4096 // math.prod(field.copies)), *field.copies, field.path.draws)
     draws = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
     noise = _features(field, field.path.noise(draws.to(field.like)), Conditions())
     # An entry that barely moves, such as a diagonal one near the identity, is not magnified.
@@ -45,26 +49,14 @@ def _noise_moments(field: VectorField) -> tuple[Tensor, Tensor]:
     return noise.mean(0), width.clamp(min=field.path.narrowest() / 2).where(width > 0, 1.0)
 
 
-@torch.no_grad()
-def adapt(field: VectorField, points: Tensor, conditions: Conditions) -> None:
-    rows = _some_rows(len(points), _MOST_POINTS if field.space.dim <= LOW_DIMENSION else 2048)
-    points, conditions = points[rows], conditions.take(rows)
-    field.path.adapt(points if conditions.mask is None else points[conditions.mask])
-    field.adapted = True
-    model = field.model
-    if not isinstance(model, FourierMLP):
-        return
-    shift, scale = _noise_moments(field)
-    features = _features(field, field.path.encode(points), conditions) / scale
-    detail = _DETAIL * (features - features[_neighbours(features)]).norm(dim=1).quantile(0.05)
-    field.resolution = float(detail.clamp(_FINEST, 0.1))
-    model.tune(shift, scale, field.resolution)
-    model.check_context(conditions.context)
-    if conditions.context is not None:
-        context = conditions.context.reshape(len(points), -1).double()
-        width = spread(context - context.mean(0), 0)
-        model.context_shift.copy_(context.mean(0))
-        model.context_scale.copy_(width.where(width > 0, 1.0))
+def detail(field: VectorField, states: Tensor, mask: Tensor | None, scale: Tensor) -> float:
+    """The data's finest detail, in features divided by `scale`."""
+    count = len(states) if field.space.dim <= LOW_DIMENSION else 2048
+    hidden = Conditions(mask=None if mask is None else mask[:count])
+    features = _features(field, states[:count], hidden) / scale
+    features = features[features.isfinite().all(1)]
+    distances = (features - features[_neighbours(features)]).norm(dim=1)
+    return float((_DETAIL * distances.quantile(0.05)).clamp(_FINEST, 0.1))
 
 
 @dataclass(frozen=True)
@@ -90,7 +82,7 @@ def smoothing(field: VectorField, states: Tensor, strength: float) -> Smoothing:
     def distance(x0: Tensor, x1: Tensor) -> Tensor:
         return field.path.offset(x0, x1).flatten(-1 - len(field.copies)).norm(dim=-1)
 
-    nearby = _neighbours(_features(field, states, Conditions()) / _noise_moments(field)[1])
+    nearby = _neighbours(_features(field, states, Conditions()) / noise_moments(field)[1])
     octaves = 2.0 ** torch.arange(-3, 4).to(states)
     local = octaves.unsqueeze(1) * distance(states, states[nearby])
     floor = max(float(local[0].quantile(0.05)), _FINEST)
@@ -98,7 +90,7 @@ def smoothing(field: VectorField, states: Tensor, strength: float) -> Smoothing:
     widths = torch.cat([local, fixed.unsqueeze(1).expand(-1, len(states))]).clamp(floor, 2.0)
 
     scores = []
-    for held in _some_rows(len(states), max(512, 2**24 // len(states))).split(
+    for held in some_rows(len(states), max(512, 2**24 // len(states))).split(
         max(1, 2**19 // len(states))
     ):
         squares = distance(states[held].unsqueeze(1), states).square().nan_to_num(math.inf)

@@ -1,8 +1,10 @@
 """Flows as safetensors files: tensors, and JSON that says how to rebuild the objects around them."""
 
+import hashlib
 import json
-import math
 import os
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import safetensors.torch
@@ -10,18 +12,52 @@ import torch
 from torch import Tensor, nn
 
 from liefm.files import FilePath, replacing
+from liefm.flows import migration
 from liefm.flows.flow import Flow
+from liefm.flows.frame import Freedom
 from liefm.flows.networks import MLP, FourierMLP
 from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP}
 _DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
 _FLOW = "flow."
+# A small network of your own may serve more copies than its file has numbers.
+_MOST_COPIES = 2**20
 
 
 class _MissingObject(Exception):
     pass
+
+
+def digest(items: Sequence[object]) -> str:
+    """The SHA-256 of the tensors and the texts among `items`."""
+    total = hashlib.sha256()
+    for x in items:
+        if isinstance(x, str):
+            total.update(x.encode())
+        elif isinstance(x, Tensor) and x.numel():
+            total.update(x.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
+
+
+def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
+    entries = ((f"{name} {x.dtype} {tuple(x.shape)}", x) for name, x in sorted(tensors.items()))
+    return digest([description, *(item for entry in entries for item in entry)])
+
+
+def _require_sound(flow: Flow, tensors: dict[str, Tensor]) -> None:
+    """A user's own network may hold infinities, and anything in its buffers."""
+    foreign = "own" in _describe_model(flow.model)
+    weights = {name for name, _ in flow.named_parameters(remove_duplicate=False)}
+    for name, x in tensors.items():
+        if foreign and name.startswith("model."):
+            sound = name not in weights or not x.isnan().any()
+        else:
+            positive = name.endswith(("frame.scale", "noise.width", "model.resolution"))
+            sound = bool((x.isfinite() & ((x > 0) | (not positive))).all())
+        if not sound:
+            raise ValueError(f"its tensor {name} holds NaN or another impossible value")
 
 
 def _describe_space(space: Space) -> dict[str, Any]:
@@ -36,7 +72,7 @@ def _describe_space(space: Space) -> dict[str, Any]:
 
 def _build_space(description: dict[str, Any], numbers: int) -> Space:
     match description:
-        case {"power": factor, "count": count}:
+        case {"power": factor, "count": count} if count <= max(numbers, _MOST_COPIES):
             return Power(_build_space(factor, numbers), count)
         case {"product": factors} if len(factors) <= numbers:
             return Product(*(_build_space(factor, numbers // len(factors)) for factor in factors))
@@ -58,15 +94,24 @@ def _describe_model(model: nn.Module) -> dict[str, Any]:
     return {"own": type(model).__name__}
 
 
+def _count(tensors: dict[str, Tensor]) -> int:
+    return sum(map(Tensor.numel, tensors.values()))
+
+
+def _least_numbers(
+    features: int, width: int, depth: int, outputs: int, context: int, waves: int = 0
+) -> int:
+    """At most as many numbers as such a network holds, found without building it."""
+    return width * (features + waves + context + (depth - 2) * width + outputs) + features * waves
+
+
 def _build_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> nn.Module:
     if "own" in description:
         raise _MissingObject(
             f"its network, {description['own']!r}, is your own: pass one as load(path, model=...)"
         )
     network, config = _NETWORKS[description["name"]], description["config"]
-    if config["depth"] > len(tensors) or network.numbers(**config) > sum(
-        map(Tensor.numel, tensors.values())
-    ):
+    if config["depth"] > len(tensors) or _least_numbers(**config) > _count(tensors):
         raise ValueError("its network is said to be larger than the file")
     with torch.random.fork_rng(devices=[]):
         return network(**config)
@@ -76,18 +121,27 @@ def save(
     flow: Flow, path: FilePath, run: tuple[dict[str, Tensor], dict[str, Any]] | None = None
 ) -> None:
     """`run` adds the tensors and the notes of unfinished training."""
-    state = {_FLOW + name: x for name, x in flow.state_dict().items()}
+    weights = flow.state_dict()
+    try:
+        _require_sound(flow, weights)
+    except ValueError as error:
+        raise ValueError(f"save: the flow is broken, and was not saved: {error}") from None
+    state = {_FLOW + name: x for name, x in weights.items()}
     state |= {f"run.{name}": x for name, x in run[0].items()} if run else {}
     description = {
         "space": _describe_space(flow.space),
         "model": _describe_model(flow.model),
         "options": flow.options,
         "dtype": str(torch.promote_types(flow.like.dtype, torch.float32)),
+        "freedom": asdict(flow.freedom),
+        "context": 0 if flow.context_frame is None else flow.context_frame.size,
+        "notes": flow.notes,
         "run": run[1] if run else None,
     }
     metadata = {"format": "liefm", "version": str(FORMAT_VERSION), "flow": json.dumps(description)}
     # Copies, as safetensors refuses tied weights.
     copies = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in state.items()}
+    metadata["sha256"] = _checksum(metadata["flow"], copies)
     with replacing(path) as file:
         file.write(safetensors.torch.save(copies, metadata))
 
@@ -101,15 +155,24 @@ def read(path: FilePath) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str
             metadata = file.metadata() or {}
             if metadata.get("format") != "liefm":
                 raise ValueError("it is a safetensors file of another program")
-            if (version := int(metadata["version"])) != FORMAT_VERSION:
+            if (version := int(metadata["version"])) not in (1, FORMAT_VERSION):
                 raise ValueError(
-                    f"its format version is {version}, and this liefm reads {FORMAT_VERSION}: upgrade liefm"
+                    f"its format version is {version}, and this liefm reads up to "
+                    f"{FORMAT_VERSION}: upgrade liefm"
                 )
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        if (version > 1 or "sha256" in metadata) and metadata.get("sha256") != _checksum(
+            metadata["flow"], tensors
+        ):
+            raise ValueError("it is damaged, as its checksum does not match")
         description = json.loads(metadata["flow"])
+        if version == 1:
+            migration.upgrade_description(description)
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{name} is truncated, or not a safetensors file ({error})") from None
-    except (ValueError, KeyError, RecursionError) as error:
+        raise ValueError(
+            f"{name} is truncated, or not a safetensors file, or damaged ({error})"
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{name} is not a liefm model that can be loaded: {error}") from None
     flow, run = (
         {key.removeprefix(prefix): x for key, x in tensors.items() if key.startswith(prefix)}
@@ -120,6 +183,7 @@ def read(path: FilePath) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str
 
 def restore(flow: Flow, tensors: dict[str, Tensor]) -> None:
     """Loads all of the tensors or, if they do not fit, none."""
+    migration.upgrade_tensors(flow, tensors)
     expected = {name: tuple(x.shape) for name, x in flow.state_dict().items()}
     found = {name: tuple(x.shape) for name, x in tensors.items()}
     for name in sorted(expected.keys() | found.keys()):
@@ -127,6 +191,7 @@ def restore(flow: Flow, tensors: dict[str, Tensor]) -> None:
             raise ValueError(
                 f"tensor {name} has shape {found.get(name)}, and the flow's has {expected.get(name)}"
             )
+    _require_sound(flow, tensors)
     flow.load_state_dict(tensors)
 
 
@@ -139,17 +204,22 @@ def load(
     """Reads a saved flow, and runs no code from it. Pass your own network or space if it has one."""
     tensors, _, description = read(path)
     try:
-        numbers = sum(math.prod(x.shape) for x in tensors.values())
-        space = space or _build_space(description["space"], numbers)
+        space = space or _build_space(description["space"], _count(tensors))
         if _describe_space(space) != description["space"]:
             raise ValueError(f"its space is {description['space']}, not {space.name}")
         model = _build_model(description["model"], tensors) if model is None else model
-        flow = Flow(space, model=model, **description["options"])
+        options = description["options"]
+        flow = Flow(space, model=model, **options)
+        if freedom := description.get("freedom"):  # the network may have been wrapped since
+            freedom = Freedom(**freedom | {"copies": flow.copies * bool(freedom["copies"])})
+            context = min(description["context"], _count(tensors))
+            flow.build_frames(options["method"], options["noise"], freedom, context)
+        flow.notes = description.get("notes", {})
         if flow.like.dtype != _DTYPES[description["dtype"]]:
             flow.to(_DTYPES[description["dtype"]])
         restore(flow, tensors)
     except _MissingObject as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, RuntimeError) as error:
         raise ValueError(f"{os.fspath(path)} is damaged, or does not fit: {error}") from None
     return flow.to(device)

@@ -1,59 +1,33 @@
 """The paper's three methods, which flow along straight lines in a standardised vector space."""
 
-import math
-from abc import abstractmethod
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from liefm.flows.method import Method, spread, too_thin
+from liefm.flows.frame import Frame, Freedom
+from liefm.flows.method import Method, too_thin
 from liefm.flows.solvers import add_scaled
-from liefm.geometry.base import HomogeneousSpace, Space, Time, normal_log_prob
+from liefm.flows.space_frames import LiftedFrame
+from liefm.geometry.base import Group, HomogeneousSpace, Space, Time, normal_log_prob
+from liefm.geometry.groups import Rigid
 
 
 class Straight(Method):
     """Straight lines in R^n itself."""
 
     name = "coordinates"
-    shift: Tensor
-    scale: Tensor
 
-    def __init__(self, space: Space, size: int) -> None:
+    def __init__(self, space: Space, frame: Frame) -> None:
         super().__init__(space)
-        self.size = self.outputs = self.directions = self.draws = size
-        self.register_buffer("shift", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-
-    def to_vector(self, points: Tensor) -> Tensor:
-        return points
-
-    def from_vector(self, v: Tensor) -> Tensor:
-        return v
-
-    def adapt(self, points: Tensor) -> None:
-        v = self.to_vector(points).reshape(-1, self.size).double()
-        shift = v.nanmean(0)
-        scale = spread(v - shift, 0)
-        # A constant entry keeps a typical scale, so the network must really learn to hold it.
-        varies = scale > 1e-6 * shift.abs().clamp(min=float(scale.max()))
-        self.shift.copy_(shift)
-        self.scale.copy_(scale.where(varies, scale[varies].mean() if varies.any() else 1e-3))
-
-    def encode(self, points: Tensor) -> Tensor:
-        return (self.to_vector(points) - self.shift) / self.scale
-
-    def unscaled(self, x: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, x, self.scale)
-
-    def decode(self, x: Tensor) -> Tensor:
-        return self.from_vector(self.unscaled(x))
+        self.frame = frame
+        self.size = self.outputs = self.directions = self.draws = frame.size
 
     def noise(self, z: Tensor) -> Tensor:
         return z
 
     def noise_log_prob(self, x: Tensor) -> Tensor:
-        return normal_log_prob(x, x.new_ones(())) - self.scale.log().sum()
+        return normal_log_prob(x, x.new_ones(()))
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         return add_scaled(x0, x1 - x0, t.unsqueeze(-1)), x1 - x0
@@ -66,22 +40,31 @@ class Lifted(Straight):
     """Points are lifted to the group, and then written as a vector."""
 
     space: HomogeneousSpace
+    frame: LiftedFrame
 
-    @abstractmethod
-    def flatten(self, g: Tensor) -> Tensor: ...
+    def __init__(self, space: HomogeneousSpace, freedom: Freedom) -> None:
+        blocks = self.blocks(space.group)
+        super().__init__(space, LiftedFrame(space, freedom, blocks, self.flatten, self.element))
 
-    @abstractmethod
+    @staticmethod
+    def blocks(group: Group) -> tuple[int, ...]:
+        """A number for each entry of the vector, the same for those that a rotation mixes."""
+        n = group.shape[0]
+        if not isinstance(group, Rigid):
+            return (0,) * n * n
+        return ((0,) * (n - 1) + (1,)) * (n - 1) + (2,) * n
+
+    @staticmethod
+    def flatten(group: Group, g: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @staticmethod
+    def element(group: Group, v: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def matrix(self, v: Tensor) -> Tensor:
         """The matrix that v stands for, before anything puts it on the group."""
-
-    def element(self, v: Tensor) -> Tensor:
-        return self.matrix(v)
-
-    def to_vector(self, points: Tensor) -> Tensor:
-        return self.flatten(self.space.lift(points))
-
-    def from_vector(self, v: Tensor) -> Tensor:
-        return self.space.project(self.element(v))
+        return self.element(self.space.group, v)
 
     def why_no_density(self) -> str | None:
         return too_thin(self.name, self.space)
@@ -92,17 +75,16 @@ class Ambient(Lifted):
 
     name = "ambient"
 
-    def __init__(self, space: HomogeneousSpace) -> None:
-        super().__init__(space, math.prod(space.group.shape))
-
-    def flatten(self, g: Tensor) -> Tensor:
+    @staticmethod
+    def flatten(group: Group, g: Tensor) -> Tensor:
         return g.flatten(-2)
+
+    @staticmethod
+    def element(group: Group, v: Tensor) -> Tensor:
+        return group.normalize(v.unflatten(-1, group.shape))
 
     def matrix(self, v: Tensor) -> Tensor:
         return v.unflatten(-1, self.space.group.shape)
-
-    def element(self, v: Tensor) -> Tensor:
-        return self.space.group.normalize(self.matrix(v))
 
 
 class Algebra(Lifted):
@@ -110,18 +92,16 @@ class Algebra(Lifted):
 
     name = "algebra"
 
-    def __init__(self, space: HomogeneousSpace) -> None:
-        super().__init__(space, math.prod(space.group.shape))
+    @staticmethod
+    def flatten(group: Group, g: Tensor) -> Tensor:
+        return group.hat(group.log(g)).flatten(-2)
 
-    def flatten(self, g: Tensor) -> Tensor:
-        return self.space.group.hat(self.space.group.log(g)).flatten(-2)
+    @staticmethod
+    def element(group: Group, v: Tensor) -> Tensor:
+        return group.exp(group.vee(v.unflatten(-1, group.shape)))
 
     def matrix(self, v: Tensor) -> Tensor:
         return torch.linalg.matrix_exp(v.unflatten(-1, self.space.group.shape))
-
-    def element(self, v: Tensor) -> Tensor:
-        group = self.space.group
-        return group.exp(group.vee(v.unflatten(-1, group.shape)))
 
 
 class Coordinates(Lifted):
@@ -129,20 +109,28 @@ class Coordinates(Lifted):
 
     wraps = True
 
-    def __init__(self, space: HomogeneousSpace) -> None:
-        super().__init__(space, space.group.dim)
+    @staticmethod
+    def blocks(group: Group) -> tuple[int, ...]:
+        return tuple(map(int, group.angular))
 
-    def flatten(self, g: Tensor) -> Tensor:
-        return self.space.group.log(g)
+    @staticmethod
+    def flatten(group: Group, g: Tensor) -> Tensor:
+        return group.log(g)
 
-    def matrix(self, v: Tensor) -> Tensor:
-        return self.space.group.exp(v)
+    @staticmethod
+    def element(group: Group, v: Tensor) -> Tensor:
+        return group.exp(v)
 
     def why_no_density(self) -> str | None:
         return None if self.space is self.space.group else super().why_no_density()
 
-    def point_log_prob(self, state_log_prob: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+    def wrapped_log_prob(
+        self, state_log_prob: Callable[[Tensor], Tensor], points: Tensor
+    ) -> Tensor:
+        frame = self.frame
+
+        def log_prob(v: Tensor) -> Tensor:
+            return frame.exact(state_log_prob(frame.standardise(v))) + frame.log_determinant(v)
+
         # The data lies within a half turn, and one more turn each way reaches to three.
-        return self.space.wrapped_log_prob(
-            lambda v: state_log_prob((v - self.shift) / self.scale), points, turns=1
-        )
+        return self.space.wrapped_log_prob(log_prob, frame.anchored(points), turns=1)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from liefm.flows import distributed, likelihood, scales
-from liefm.flows.checkpoints import Checkpoints, digest
+from liefm.flows import adaptation, distributed, likelihood, scales
+from liefm.flows.checkpoints import Checkpoints
 from liefm.flows.checks import checked_points, raise_for_rows
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import check_choice
@@ -16,6 +16,7 @@ from liefm.flows.flow import Flow
 from liefm.flows.networks import FourierMLP
 from liefm.flows.optimiser import History, Run, default_rate
 from liefm.flows.solvers import SCHEMES
+from liefm.flows.storage import digest
 from liefm.kernels.operands import check_count, check_tensor
 
 DEFAULT_STEPS = 12_000
@@ -26,60 +27,58 @@ _LIKELIHOOD_STEPS = 16
 
 @dataclass(frozen=True)
 class _Data:
-    points: Tensor
+    """What the network takes: states and framed conditions."""
+
     states: Tensor
     conditions: Conditions
 
     def __len__(self) -> int:
-        return len(self.points)
+        return len(self.states)
 
     def take(self, rows: Tensor | slice) -> "_Data":
-        return _Data(self.points[rows], self.states[rows], self.conditions.take(rows))
+        return _Data(self.states[rows], self.conditions.take(rows))
 
 
-def _checked(flow: Flow, points: Tensor, conditions: Conditions) -> tuple[Tensor, Conditions]:
+def _checked(flow: Flow, points: Tensor, conditions: Conditions) -> Tensor:
     check_tensor("fit", "points", points, flow.space.shape)
     if points.dim() != len(flow.space.shape) + 1 or not len(points):
         raise ValueError(
             f"fit: points must have shape {('N', *flow.space.shape)}, N > 0, got {tuple(points.shape)}"
         )
-    conditions = conditions.check("fit", flow.space, len(points)).to(flow.like)
+    conditions.check("fit", flow.space, len(points))
     points = checked_points("fit", flow, points.detach(), conditions)
-    reachable = flow.path.encode(points).flatten(1).isfinite().all(1)
-    raise_for_rows(
-        "fit", reachable, f'have no logarithm, which method "{flow.method}" needs (use "group")'
-    )
-    return points, conditions
+    if "coordinates" in flow.method or "algebra" in flow.method:
+        reachable = flow.path.encode(points).flatten(1).isfinite().all(1)
+        problem = f'have no logarithm, which method "{flow.method}" needs (use "group")'
+        raise_for_rows("fit", reachable, problem)
+    return points
 
 
-def _split(
-    flow: Flow, data: _Data, validation: float | Tensor | None, seed: int
-) -> tuple[_Data, _Data]:
-    """What to train on, and what to validate on."""
-    if isinstance(validation, Tensor):
-        others, conditions = _checked(flow, validation, Conditions())
-        return data, _Data(others, flow.path.encode(others), conditions)
-    if validation is None:
-        count = min(len(data) // 20, _MOST_HELD_OUT) if len(data) >= 400 else 0
-    elif 0 <= validation < 1:
-        count = min(math.ceil(validation * len(data)), len(data) - 1)
-    else:
+def _held_out(count: int, share: float | None) -> int:
+    if share is None:
+        return min(count // 20, _MOST_HELD_OUT) if count >= 400 else 0
+    if not 0 <= share < 1:
         raise ValueError(
-            f"fit: validation must be a share in [0, 1) or a tensor of points, got {validation}"
+            f"fit: validation must be a share in [0, 1) or a tensor of points, got {share}"
         )
+    return min(math.ceil(share * count), count - 1)
+
+
+def _split(data: _Data, count: int, seed: int) -> tuple[_Data, _Data]:
+    """What to train on, and `count` points to validate on."""
     order = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed), device="cpu")
     return data.take(order[count:]) if count else data, data.take(order[:count])
 
 
-def _automatic_smoothing(flow: Flow, data: _Data, epochs: float) -> float:
-    """None while each point is seen under 100 times, and then more as it is seen more often.
+def _automatic_smoothing(flow: Flow, conditions: Conditions, count: int, draws: int) -> float:
+    """None while each of `count` points is seen under 100 times, and then more as it is seen more.
 
     It stays below the kernel estimate's own width, as the network adds a blur of its own.
     """
     suits = isinstance(flow.model, FourierMLP) and flow.space.dim <= scales.LOW_DIMENSION
-    if not suits or data.conditions.count is not None or len(data) < 16:
+    if not suits or conditions.count is not None or count < 16:
         return 0.0
-    return min(max(0.45 * math.log10(epochs / 100), 0.0), 1.0)
+    return min(max(0.45 * math.log10(draws / count / 100), 0.0), 1.0)
 
 
 @dataclass(frozen=True)
@@ -145,12 +144,9 @@ def fit(
     """
     if not isinstance(flow, Flow):
         raise TypeError(f"fit: flow must be a liefm.Flow, got {type(flow).__name__}")
-    for name, count, least in (
-        ("steps", steps, 1),
-        ("batch_size", batch_size, 1),
-        ("seed", seed, 0),
-    ):
-        check_count("fit", name, count, least)
+    steps, seed = check_count("fit", "steps", steps), check_count("fit", "seed", seed, 0)
+    batch_size = check_count("fit", "batch_size", batch_size)
+    patience = max(1, steps // 3) if patience is None else check_count("fit", "patience", patience)
     check_choice("fit", "objective", objective, ("matching", "likelihood"))
     if flow.distilled:
         raise ValueError("fit: a distilled flow cannot be trained further: train its teacher")
@@ -165,32 +161,41 @@ def fit(
     if not 0 < rate < math.inf or not 0 <= (smoothing or 0) < math.inf:
         raise ValueError("fit: learning_rate must be positive, and smoothing not negative")
 
-    points, conditions = _checked(flow, points, Conditions(context, mask))
-    if not flow.adapted:
-        scales.adapt(flow, points, conditions)
+    conditions, rounded = Conditions(context, mask), getattr(points, "dtype", None) != torch.float64
+    points, others, count = _checked(flow, points, conditions), None, 0
+    if isinstance(validation, Tensor):
+        others = _checked(flow, validation, Conditions())
+    else:
+        count = _held_out(len(points), validation)
     world = distributed.join(flow.like.device)[1]
-    data, held = _split(flow, _Data(points, flow.path.encode(points), conditions), validation, seed)
     if smoothing is None:
-        smoothing = _automatic_smoothing(flow, data, steps * batch_size * world / len(data))
-    smooth = scales.smoothing(flow, data.states, smoothing) if smoothing else None
+        draws = steps * batch_size * world
+        smoothing = _automatic_smoothing(flow, conditions, len(points) - count, draws)
 
-    losses = _Losses(flow, objective, data, held, batch_size, smooth)
-    patience = max(1, steps // 3) if patience is None else check_count("fit", "patience", patience)
-    run = Run(
-        flow, losses.train, steps, rate, seed, losses.validate if len(held) else None, patience
-    )
-    save = None
+    checkpoints = None
     if checkpoint is not None:
         settings = {
             "steps": steps,
             "seed": seed,
             "batch size": batch_size,
-            "learning rate": rate,
+            "learning rate": float(rate),
             "objective": objective,
-            "smoothing": smoothing,
+            "smoothing": float(smoothing),
             "patience": patience,
             "data": digest([points, context, mask, validation]),
-            "held-out rows": len(held),
+            "held-out rows": count if others is None else len(others),
         }
-        save = Checkpoints(checkpoint, flow, run, settings, resume)
-    return run.run("fit", progress, save)
+        checkpoints = Checkpoints(checkpoint, flow, settings, resume)  # may restore the frame
+    if flow.adapted:
+        adaptation.require_suitable(flow, points, conditions)
+    else:
+        adaptation.adapt(flow, points, conditions, rounded)
+
+    data, held = _split(_Data(flow.encode(points), flow.framed(conditions)), count, seed)
+    held = held if others is None else _Data(flow.encode(others), Conditions())
+    smooth = scales.smoothing(flow, data.states, smoothing) if smoothing else None
+    losses = _Losses(flow, objective, data, held, batch_size, smooth)
+    run = Run(
+        flow, losses.train, steps, rate, seed, losses.validate if len(held) else None, patience
+    )
+    return run.run("fit", progress, checkpoints.follow(run) if checkpoints else None)

@@ -1,7 +1,7 @@
 """Carries states along a vector field, and integrates its divergence on the way."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -14,15 +14,16 @@ from liefm.flows.fused import LinearisedNetwork, can_fuse
 from liefm.flows.solvers import Scheme
 
 
-def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Sequence[Tensor]:
+def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Iterable[Tensor]:
     """Directions p such that the sum of `p' J p` is the trace of J, or estimates it."""
     if random is not None:
         return random.unbind()
     if not field.copies and (basis := field.path.basis(x.detach())) is not None:
         return basis.unbind(-2)
     shape = (*field.copies, field.path.directions)
-    eye = torch.eye(math.prod(shape), dtype=x.dtype, device=x.device)
-    return eye.view(-1, 1, *shape).expand(-1, len(x), *shape).unbind()
+    indices = torch.arange(math.prod(shape), device=x.device).view(shape)
+    # One at a time, as all of them together grow with the square of the dimension.
+    return ((indices == i).to(x.dtype).expand(len(x), *shape) for i in range(indices.numel()))
 
 
 class Transport:
@@ -64,8 +65,6 @@ class Transport:
 
         `random` holds directions that estimate the divergence, which is otherwise exact.
         """
-        if isinstance(self.network, LinearisedNetwork):
-            self.network.model.check_context(conditions.context)
         scheme, move = self.scheme, self.field.path.move
         probe = partial(self._with_divergence, conditions=conditions, random=random)
         plain = partial(self.field.direction, self.network, conditions=conditions)

@@ -7,10 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from liefm.kernels import backend
+from liefm.kernels import backend, private
 from liefm.kernels.linear import ONEDNN
 
-_POINTWISE: Any = torch.ops.mkldnn._linear_pointwise if ONEDNN else None
+_NAMES = (
+    "ops.mkldnn._linear_pointwise",
+    "ops.mkldnn._reorder_linear_weight",
+    "ops.mkldnn._is_mkldnn_bf16_supported",
+    "cpu._is_avx512_bf16_supported",
+    "cpu._is_amx_tile_supported",
+)
+_PRIVATE: list[Any] = private.find_all(*_NAMES) if ONEDNN else [None] * len(_NAMES)
+_POINTWISE, _REORDER, _ONEDNN_HAS_BF16, _HAS_BF16, _HAS_AMX = _PRIVATE
+PACKED = None not in _PRIVATE
 # Multiplications in a layer. A oneDNN call costs 20 microseconds, which fewer do not repay.
 _WORTH_PACKING = 2**21
 
@@ -23,8 +32,11 @@ def half_dtype(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that this device multiplies faster than float32, if it has one."""
     if device.type != "cpu" or uses_triton(device):
         return torch.float16
-    fast = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return torch.bfloat16 if ONEDNN and fast else None
+    if not PACKED:
+        return None
+    # The processor may have the instructions while oneDNN is told not to use them.
+    fast = _HAS_BF16() or _HAS_AMX()
+    return torch.bfloat16 if fast and _ONEDNN_HAS_BF16() else None
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,7 @@ class Plan:
     def choose(device: torch.device, rows: int, width: int, half: torch.dtype | None) -> "Plan":
         if uses_triton(device):
             return Plan("triton", half or torch.float32, rows)
-        if ONEDNN and rows * width * width >= _WORTH_PACKING:
+        if PACKED and rows * width * width >= _WORTH_PACKING:
             return Plan("onednn", half or torch.float32, rows)
         return Plan("torch", torch.float32, rows)
 
@@ -57,7 +69,7 @@ class Dense:
         self.split = exact_input and plan.dtype != torch.float32
         self.weight = (weight.repeat(1, 2) if self.split else weight).to(plan.dtype).contiguous()
         if plan.engine == "onednn":
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, plan.rows)
+            self.weight = _REORDER(self.weight, plan.rows)
 
     def __call__(self, x: Tensor, bias: Tensor | None = None, linear: bool = False) -> Tensor:
         bias, activate = self.bias if bias is None else bias, self.activate and not linear

@@ -57,7 +57,7 @@ def dense_kernel(  # type: ignore[no-untyped-def]
         a = tl.load(x + row[:, None] * INPUTS + k, (row[:, None] < rows) & (k < INPUTS), 0.0)
         inside = (column < OUTPUTS) & (k[:, None] < INPUTS)
         b = tl.load(weight + column * INPUTS + k[:, None], inside, 0.0)
-        total = tl.dot(a.to(b.dtype), b, total, input_precision=PRECISION)
+        total = tl.dot(a, b, total, input_precision=PRECISION)
     total += tl.load(bias + column, column < OUTPUTS, 0.0)
     if ACTIVATE:
         total = _silu(total)
@@ -81,8 +81,11 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor, activate: bool) -> Tensor:
     y = x.new_empty(len(x), len(weight), dtype=weight.dtype if activate else torch.float32)
     settings = dense_settings(weight, activate)
     programs = triton.cdiv(len(x), settings["ROWS"]) * triton.cdiv(len(weight), settings["COLUMNS"])
+    # A cast inside the kernel's loop would pass x through registers. On sm_90, Triton 3.6 then
+    # overwrites them while a matrix product is still reading them (Triton issue 9433).
+    x = x.to(weight.dtype).contiguous()
     with on_device_of(x):
-        dense_kernel[(programs,)](x.contiguous(), weight, bias, y, len(x), **settings)
+        dense_kernel[(programs,)](x, weight, bias, y, len(x), **settings)
     return y
 
 

@@ -60,9 +60,9 @@ def _experiment(
     fit(flow, board.sample(1_000_000, seed), steps, seed, batch_size=512)
     states, path = _trajectory(flow, n, seed), flow.path
     assert isinstance(path, Lifted)
-    matrices = path.matrix(path.unscaled(states[-1])).double()
+    matrices = path.matrix(path.frame.restore(flow.exact(states[-1])))
     off_group = torch.linalg.matrix_norm(matrices - space.group.normalize(matrices)).median()
-    frames = [path.decode(x).cpu() for x in states]
+    frames = [path.decode(x).float().cpu() for x in states]
     seconds = time.perf_counter() - start
     return Result(space.name, method, *board.score(frames[-1]), float(off_group), seconds), frames
 

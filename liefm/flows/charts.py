@@ -1,0 +1,199 @@
+"""The coordinates in which a frame measures a space's points."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from liefm.flows import robust
+from liefm.geometry import Group, HomogeneousSpace, half_plane, sl2
+from liefm.geometry.groups import Rigid
+
+# Further out in a hyperbolic space, a point's entries would soon overflow float32.
+_FARTHEST = 40.0
+
+
+def _length(v: Tensor) -> Tensor:
+    """A norm that is smooth at 0."""
+    return (v.square().sum(-1, keepdim=True) + 1e-30).sqrt()
+
+
+def _bounded(v: Tensor) -> Tensor:
+    return v * (_FARTHEST / _length(v)).clamp(max=1.0)
+
+
+def _from_polar_parts(cos: Tensor, sin: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return torch.stack([cos + a, b - sin, b + sin, cos - a], -1).unflatten(-1, (2, 2))
+
+
+class Chart:
+    """Normal coordinates at the base point.
+
+    `turning` marks the coordinates that are angles. The others are unbounded, and a frame scales
+    the data to `width` along them. If `true_turns`, a user's network may rely on the angles being
+    the data's own, so its frame leaves them alone.
+    """
+
+    width = 0.3
+    widest_turn = math.inf  # of normal noise
+    flat = False  # whether the unbounded coordinates are translations
+
+    def __init__(self, space: HomogeneousSpace) -> None:
+        self.space, self.true_turns = space, space.compact
+        self.turning = (space.compact,) * space.dim
+
+    def coordinates(self, x: Tensor) -> Tensor:
+        return self.space.to_coordinates(x)
+
+    def point(self, v: Tensor) -> Tensor:
+        return self.space.from_coordinates(v)
+
+    def log_volume(self, v: Tensor) -> Tensor:
+        """The invariant measure's log-density in these coordinates, up to a constant."""
+        return self.space.exp_volume(v).clamp(min=1e-30).log()
+
+    def tidy(self, x: Tensor) -> Tensor:
+        """Puts rounded points back on the space."""
+        return self.space.normalize(x)
+
+    def moved(self, g: Tensor, x: Tensor) -> Tensor:
+        space = self.space
+        return space.compose(g, x) if isinstance(space, Group) else space.act(g, x)
+
+    def seen_from(self, g: Tensor, x: Tensor) -> Tensor:
+        return self.moved(self.space.group.inverse(g), x)
+
+    def centre(self, points: Tensor) -> Tensor:
+        """A group element that takes the base point to the middle of (N, ...) points."""
+        space, few = self.space, points[:: -(-len(points) // 32)]
+        distances = self.coordinates(self.seen_from(space.lift(few).unsqueeze(1), few)).norm(dim=-1)
+        medoid = distances.nan_to_num(1e30).sum(1).argmin(0, keepdim=True)
+        index = medoid.view(*medoid.shape, *[1] * len(space.shape))
+        g = space.lift(few.take_along_dim(index, 0)[0])
+        for _ in range(4):
+            mean, spread = robust.moments(self.coordinates(self.seen_from(g, points[:512])))
+            # Far out in a hyperbolic space, a full step toward the mean would overshoot it.
+            step = mean / (spread.norm(dim=-1, keepdim=True) / 2).clamp(min=1.0)
+            g = space.lift(self.moved(g, self.point(step)))
+        return g
+
+    def noise_width(self, turn: Tensor) -> Tensor:
+        """The noise's width along each coordinate of the algebra, from that along angles."""
+        return torch.where(torch.tensor(self.turning, device=turn.device), turn, self.width)
+
+
+class HalfPlaneChart(Chart):
+    width = 0.5
+
+    def point(self, v: Tensor) -> Tensor:
+        return super().point(_bounded(v))
+
+
+class RigidChart(Chart):
+    """The translation itself, and then the rotation's logarithm."""
+
+    width, flat = 1.0, True
+
+    def __init__(self, space: Rigid) -> None:
+        super().__init__(space)
+        self.rotations, self.n = Chart(space.rotations), space.shape[0] - 1
+        self.turning, self.true_turns = space.angular, True
+
+    def pose(self, rotation: Tensor, translation: Tensor) -> Tensor:
+        top = torch.cat([rotation, translation.unsqueeze(-1)], -1)
+        last = functional.pad(torch.ones_like(top[..., :1, :1]), (self.n, 0))
+        return torch.cat([top, last], -2)
+
+    def coordinates(self, x: Tensor) -> Tensor:
+        n = self.n
+        return torch.cat([x[..., :n, n], self.rotations.coordinates(x[..., :n, :n])], -1)
+
+    def point(self, v: Tensor) -> Tensor:
+        return self.pose(self.rotations.point(v[..., self.n :]), v[..., : self.n])
+
+    def log_volume(self, v: Tensor) -> Tensor:
+        return self.rotations.log_volume(v[..., self.n :])
+
+    def moved(self, g: Tensor, x: Tensor) -> Tensor:
+        """Turns the rotation alone, so that the translation keeps its axes and their scales."""
+        n = self.n
+        rotation = self.rotations.moved(g[..., :n, :n], x[..., :n, :n])
+        return self.pose(rotation, x[..., :n, n] + g[..., :n, n])
+
+    def seen_from(self, g: Tensor, x: Tensor) -> Tensor:
+        n = self.n
+        return self.moved(self.pose(g[..., :n, :n].mT, -g[..., :n, n]), x)
+
+    def centre(self, points: Tensor) -> Tensor:
+        """The middle rotation alone, as a frame's shift takes the translation."""
+        rotation = self.rotations.centre(points[..., : self.n, : self.n])
+        return self.pose(rotation, torch.zeros_like(rotation[..., 0]))
+
+
+class PolarChart(Chart):
+    """SL(2) as `cosh(r) R(angle) + sinh(r) / r [[a, b], [b, -a]]`, with r = |(a, b)|.
+
+    Unlike the logarithm it covers the group, and it needs no determinant, which rounding destroys
+    in large entries. The velocity of a curve between two elements grows exponentially with their r,
+    so a frame always shrinks the data to a small one.
+    """
+
+    width = widest_turn = 0.25
+
+    def __init__(self, space: HomogeneousSpace) -> None:
+        super().__init__(space)
+        self.turning = (False, False, True)
+
+    def coordinates(self, x: Tensor) -> Tensor:
+        p, q, r, s = x.flatten(-2).unbind(-1)
+        stretch = torch.stack([p - s, q + r], -1) / 2
+        size = _length(stretch)
+        return torch.cat([stretch * (size.asinh() / size), (r - q).atan2(p + s)[..., None]], -1)
+
+    def point(self, v: Tensor) -> Tensor:
+        stretch = _bounded(v[..., :2])
+        size = _length(stretch)
+        a, b = (stretch * (size.sinh() / size)).unbind(-1)
+        cos, sin = (size[..., 0].cosh() * f(v[..., 2]) for f in (torch.cos, torch.sin))
+        return _from_polar_parts(cos, sin, a, b)
+
+    def line(self, g0: Tensor, g1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        """The point at time t on the straight line in these coordinates, and its body velocity."""
+        start = self.coordinates(g0)
+        change = self.coordinates(g1) - start
+        turn = torch.remainder(change[..., 2:] + math.pi, 2 * math.pi) - math.pi
+        stretch = change[..., :2]
+        v = start + t.unsqueeze(-1) * torch.cat([stretch, turn], -1)
+        size, cos, sin = _length(v[..., :2]), v[..., 2:].cos(), v[..., 2:].sin()
+        outward, sinh, cosh = v[..., :2] / size, size.sinh(), size.cosh()
+        speed = (outward * stretch).sum(-1, keepdim=True)
+        rates = [
+            sinh * speed * cos - cosh * turn * sin,
+            sinh * speed * sin + cosh * turn * cos,
+            sinh / size * stretch + (cosh - sinh / size) * speed * outward,
+        ]
+        g, rate = self.point(v), _from_polar_parts(*torch.cat(rates, -1).unbind(-1))
+        # A sum of products, as autocast would round a matrix product.
+        return g, sl2.vee((sl2.inverse(g).unsqueeze(-1) * rate.unsqueeze(-3)).sum(-2))
+
+    def log_volume(self, v: Tensor) -> Tensor:
+        twice = 2 * _length(v[..., :2])[..., 0]
+        return (twice.sinh() / twice).log()
+
+    def tidy(self, x: Tensor) -> Tensor:
+        return self.point(self.coordinates(x))
+
+    def moved(self, g: Tensor, x: Tensor) -> Tensor:
+        return g @ x  # `compose` would refuse an element whose determinant was lost to rounding
+
+    def noise_width(self, turn: Tensor) -> Tensor:
+        """The algebra's second and third coordinates are b - angle and b + angle."""
+        mixed = (turn.square() + self.width**2).sqrt()
+        return torch.cat([torch.full_like(turn, self.width), mixed, mixed], -1)
+
+
+def chart_for(space: HomogeneousSpace) -> Chart:
+    if isinstance(space, Rigid):
+        return RigidChart(space)
+    return (PolarChart if space is sl2 else HalfPlaneChart if space is half_plane else Chart)(space)

@@ -1,0 +1,49 @@
+"""The times at which a flow is trained and solved."""
+
+import torch
+from torch import Tensor, nn
+
+from liefm.kernels.operands import check_count
+
+MOST_STEPS = 100_000
+_ENDPOINT_RESOLUTION = 0.01  # an endpoint's velocity grows toward t = 1, so its steps shrink there
+
+
+def check_steps(call: str, steps: int) -> int:
+    if (steps := check_count(call, "steps", steps)) > MOST_STEPS:
+        raise ValueError(f"{call}: steps must be at most {MOST_STEPS}, got {steps}")
+    return steps
+
+
+def _crowded(u: Tensor, resolution: Tensor) -> Tensor:
+    crowded = 1 - resolution * torch.expm1((1 - u) * torch.log1p(1 / resolution))
+    return crowded.where(resolution > 0, u)
+
+
+class Schedule(nn.Module):
+    """Times are evenly spaced in `log(1 - t + resolution)`, or in t if `resolution` is 0.
+
+    `resolution` is the data's finest detail beside the noise's width. `distilled` is the number of
+    Euler steps that a distilled flow was trained for, or 0.
+    """
+
+    resolution: Tensor
+    distilled: Tensor
+
+    def __init__(self, resolution: float, endpoint: bool) -> None:
+        super().__init__()
+        self.endpoint = endpoint
+        self.register_buffer("resolution", torch.full((), resolution))
+        self.register_buffer("distilled", torch.zeros(()))
+
+    def training_times(self, u: Tensor) -> Tensor:
+        """Times for u, which is uniform in [0, 1]."""
+        return _crowded(u, self.resolution).clamp(min=0.0)
+
+    def grid(self, steps: int) -> list[float]:
+        """The solver's times, from exactly 0 to exactly 1."""
+        resolution = float(self.resolution)
+        if self.endpoint:
+            resolution = min(resolution or 1.0, _ENDPOINT_RESOLUTION)
+        u = torch.arange(1, steps, dtype=torch.float64, device="cpu") / steps
+        return [0.0, *_crowded(u, u.new_tensor(resolution)).tolist(), 1.0]
