@@ -10,7 +10,11 @@ from liefm.geometry import BUILT_IN, Group, se3, sim3, so3
 
 # The ops whose kernels an install compiles, and those that are compiled on their first call.
 NAMES = [name for name in FORMULAS if FORMULAS[name].prebuilt]
-ON_DEMAND = [name for name in FORMULAS if not FORMULAS[name].prebuilt]
+ON_DEMAND = [
+    name
+    for name, formula in FORMULAS.items()
+    if not formula.prebuilt and not formula.call.endswith(("contains", "mean", "align"))
+]
 DIFFERENTIABLE = [name for name in NAMES if FORMULAS[name].differentiable]
 GROUPS = [space for space in BUILT_IN.values() if isinstance(space, Group)]
 IN_QUATERNIONS = [group.quaternions(order) for group in (so3, se3) for order in ("xyzw", "wxyz")]

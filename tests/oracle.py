@@ -103,10 +103,6 @@ class Group:
         half = self.exp(self.difference(g0, g1) / 2)
         return self.vee(half**-1 * self.hat(v) * half)
 
-    def pull(self, mean, g, weight):
-        d = self.difference(mean, g)
-        return weight * d, weight * self.log_jacobian(d, -1)
-
     def from_parts(self, r, t):
         g = mp.eye(r.rows + 1)
         g[: r.rows, : r.rows], g[: r.rows, r.rows] = r, t
@@ -220,7 +216,7 @@ class InQuaternions:
 
         def converted(y):
             is_matrix = isinstance(y, mp.matrix) and y.cols > 1
-            return self.from_matrix(y) if is_matrix and op not in ("adjoint", "pull") else y
+            return self.from_matrix(y) if is_matrix and op != "adjoint" else y
 
         def call(*operands):
             y = getattr(self.group, op)(

@@ -16,7 +16,6 @@ from liefm.kernels import backend
 
 VALUES = {torch.float32: 7e-7, torch.float64: 2e-15}
 JACOBIANS = {torch.float32: 1.5e-6, torch.float64: 5e-15}
-NOT_IN_THE_ORACLE = ("sphere.pull", "half_plane.pull")  # the derivatives of `mean` check them
 ANGLES = [0, 1e-30, 1e-12, 1e-8, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.7, 1, 1.41, 1.42, math.pi / 2]
 ANGLES += [2, 2.1, 2.5, 3, *(math.pi - d for d in (1e-1, 1e-2, 1e-3, 1e-5, 1e-9, 0))]
 
@@ -151,12 +150,11 @@ def test_contains(name, dtype, device):
     assert catalog.function(name)(x).tolist() == [True, False, False, True]
 
 
-@pytest.mark.parametrize("name", [name for name in catalog.ON_DEMAND if "contains" not in name])
+@pytest.mark.parametrize("name", catalog.ON_DEMAND)
 def test_ops_that_are_compiled_on_demand(name, dtype):
     """On the PyTorch path, which runs the same programs and needs no compiler."""
     with backend.use("torch"):
-        if name not in NOT_IN_THE_ORACLE:
-            check_definition(name, dtype, "cpu")
+        check_definition(name, dtype, "cpu")
         inputs = catalog.operands(name, [(2,), (1,), ()])
         if dtype == torch.float64:
             tracked = [x.requires_grad_() for x in inputs]

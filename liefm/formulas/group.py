@@ -5,7 +5,16 @@ from typing import Any, TypeAlias
 
 from liefm.formulas.domain import Checked
 from liefm.formulas.family import Shape, op
-from liefm.formulas.linalg import Matrix, Vector, determinant, matmul, matvec, scale, scaled
+from liefm.formulas.linalg import (
+    Matrix,
+    Vector,
+    determinant,
+    entries,
+    matmul,
+    matvec,
+    scale,
+    solve_packed,
+)
 from liefm.formulas.scalar import Real, both, require
 
 # A matrix, or in the quaternion groups a vector.
@@ -129,12 +138,18 @@ class Group(Checked, ABC):
     def log_jacobian(self, v: Vector, side: Real) -> Matrix:
         return self.inverse_right_jacobian(scale(side, v))
 
-    @op("element element scalar -> tangent linear", called="mean")
-    def pull(self, mean: Element, g: Element, weight: Real) -> tuple[Vector, Matrix]:
+    @op("element element scalar -> equations", called="mean")
+    def pull(self, mean: Element, g: Element, weight: Real) -> Vector:
         """One element's terms in Newton's method for the mean: where it lies as the mean sees it,
         and minus the derivative of that as the mean moves."""
         d = self.difference(mean, g)
-        return scale(weight, d), scaled(weight, self.inverse_right_jacobian(scale(-1.0, d)))
+        return scale(weight, [*d, *entries(self.inverse_right_jacobian(scale(-1.0, d)))])
+
+    @op("element equations -> element tangent", called="mean")
+    def balance(self, mean: Element, pulls: Vector) -> tuple[Element, Vector]:
+        """The mean after Newton's step for the sum of all `pull`s, and that step."""
+        step = solve_packed(pulls, *self.shapes["tangent"])
+        return self.retract(mean, step), step
 
     @op("element element tangent -> tangent")
     def parallel_transport(self, g0: Element, g1: Element, v: Vector) -> Vector:
@@ -157,4 +172,5 @@ def group_shapes(n: int, dim: int, point: int, element: Shape = ()) -> dict[str,
         "tangent": (dim,),
         "point": (point,),
         "linear": (dim, dim),
+        "equations": (dim + dim * dim,),
     }

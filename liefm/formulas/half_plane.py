@@ -20,7 +20,7 @@ def _offset(x: Vector, y: Vector) -> tuple[Vector, Real]:
 class HalfPlane(Space):
     name = "half_plane"
     group = SL2()
-    shapes = group.shapes | {"velocity": (2,), "hessian": (2, 2)}
+    shapes = group.shapes | {"velocity": (2,), "equations": (6,)}
     curvature = -1.0
 
     def ruler(self, x: Vector) -> Real:

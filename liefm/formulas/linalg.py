@@ -105,6 +105,21 @@ def determinant(m: Matrix) -> Real:
     return dot(m[0], cross(m[1], m[2]))
 
 
+def solve(m: Matrix, v: Vector) -> Vector:
+    """By elimination with no pivoting, for a matrix whose leading blocks are far from singular."""
+    if not v:
+        return []
+    row = scale(1.0 / m[0][0], [*m[0][1:], v[0]])
+    rest = [subtract([*r[1:], x], scale(r[0], row)) for r, x in zip(m[1:], v[1:], strict=True)]
+    tail = solve([r[:-1] for r in rest], [r[-1] for r in rest])
+    return [row[-1] - dot(row[:-1], tail), *tail]
+
+
+def solve_packed(equations: Vector, n: int) -> Vector:
+    """`solve`, where the vector and then the matrix's rows stand in one list."""
+    return solve([equations[n * i : n * (i + 1)] for i in range(1, n + 1)], equations[:n])
+
+
 def cofactors(m: Matrix) -> Matrix:
     """Those of a 3 x 3 matrix. They keep their digits near rank 1, on any hardware, since the
     entries' leading halves multiply exactly."""

@@ -54,6 +54,14 @@ class RotationMatrices(Rotations):
         correction = matmul([scale(0.5, row) for row in self._gram_error(g)], g)
         return [subtract(a, b) for a, b in zip(g, correction, strict=True)]
 
+    @op("point point point point scalar -> moments", called="align")
+    def moments(self, x0: Vector, y0: Vector, x: Vector, y: Vector, weight: Real) -> Vector:
+        """One pair's terms in the sums that `align` needs, about the points x0 and y0."""
+        x, y = subtract(x, x0), subtract(y, y0)
+        weighted = scale(weight, x)
+        products = [a * b for a in y for b in weighted]
+        return [*weighted, *scale(weight, y), dot(weighted, x), *products]
+
     def near(self, g: Matrix) -> Real:
         """For singular values 1 + e_i, `excess` is twice the sum of the e_i^2, to second order.
 

@@ -9,7 +9,7 @@ from liefm.formulas.scalar import Real
 
 class SO2(RotationMatrices):
     name = "so2"
-    shapes = group_shapes(n=2, dim=1, point=2)
+    shapes = group_shapes(n=2, dim=1, point=2) | {"moments": (9,)}
 
     def hat(self, v: Vector) -> Matrix:
         return [[0.0, -v[0]], [v[0], 0.0]]

@@ -38,7 +38,7 @@ from liefm.formulas.scalar import Real, both, detach, precision, require, sqrt, 
 class SO3(RotationMatrices, SpatialRotations):
     name = "so3"
     shapes = group_shapes(n=3, dim=3, point=3)
-    shapes |= {"quaternion": (4,), "6d": (6,), "angles": (3,), "sequence": ()}
+    shapes |= {"quaternion": (4,), "6d": (6,), "angles": (3,), "sequence": (), "moments": (16,)}
 
     def quaternion(self, g: Matrix) -> Vector:
         return quaternion.from_matrix(g)

@@ -5,10 +5,13 @@ from typing import Any, ClassVar
 
 from liefm.formulas.domain import ROUGHLY, Checked
 from liefm.formulas.family import op
-from liefm.formulas.functions import stumpff
+from liefm.formulas.functions import kinked_sqrt, stumpff
 from liefm.formulas.group import Group
-from liefm.formulas.linalg import Matrix, Vector, dot, scale, scaled
+from liefm.formulas.linalg import Matrix, Vector, dot, entries, scale, select, solve_packed
 from liefm.formulas.scalar import Real, maximum, require
+
+# From far off a full Newton step can overshoot. These are its limits without and with compactness.
+LONGEST_STEPS = (2.0, 0.5)
 
 
 class Space(Checked, ABC):
@@ -76,8 +79,8 @@ class Space(Checked, ABC):
         """How long, in coordinates, a unit velocity at x is."""
         return 1.0
 
-    @op("point point scalar -> velocity hessian", called="mean")
-    def pull(self, mean: Vector, x: Vector, weight: Real) -> tuple[Vector, Matrix]:
+    @op("point point scalar -> equations", called="mean")
+    def pull(self, mean: Vector, x: Vector, weight: Real) -> Vector:
         """One point's terms in Newton's method for the mean: `log(mean, x)`, and the Hessian of
         half the squared distance t. That is 1 along the geodesic and `t cot t` across it."""
         v = self.log(mean, x)
@@ -93,7 +96,19 @@ class Space(Checked, ABC):
             ]
             for i, a in enumerate(u)
         ]
-        return scale(weight, v), scaled(weight, hessian)
+        return scale(weight, [*v, *entries(hessian)])
+
+    @op("point equations -> point scalar", called="mean")
+    def balance(self, mean: Vector, pulls: Vector) -> tuple[Vector, Real]:
+        """The mean after Newton's step for the sum of all `pull`s, and that step's length."""
+        pull = pulls[: len(mean)]
+        step = solve_packed(pulls, len(mean))
+        # On a sphere far points curve the cost downward, and the step may then climb.
+        step = select(dot(step, pull) >= 0.0, step, pull)
+        unit = scale(1.0 / self.ruler(mean), step)
+        length = kinked_sqrt(dot(unit, unit))
+        longest = LONGEST_STEPS[self.curvature > 0]
+        return self.exp(mean, scale(longest / maximum(length, longest), step)), length
 
     @op("point tangent scalar -> point")
     def retract(self, x: Vector, xi: Vector, h: Real = 1.0) -> Vector:

@@ -32,7 +32,7 @@ from liefm.formulas.space import Space
 class Sphere(Space):
     name = "sphere"
     group = SO3()
-    shapes = group.shapes | {"velocity": (3,), "vector": (3,), "hessian": (3, 3)}
+    shapes = group.shapes | {"velocity": (3,), "vector": (3,), "equations": (12,)}
     curvature = 1.0
 
     def contains(self, x: Vector, atol: Real) -> Real:

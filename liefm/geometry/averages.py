@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch import Tensor
 from liefm.kernels.operands import check_tensor
 from liefm.kernels.private import transforming
 
-_MOST_STEPS, _TRACED_STEPS = 100, 16
+_MOST_STEPS, _TRACED_STEPS = 100, 10
 
 
 def check_points(call: str, name: str, x: object, shape: tuple[int, ...]) -> int:
@@ -45,10 +46,6 @@ def weighted_sum(x: Tensor, weights: Tensor, rank: int) -> Tensor:
     return (x * weights[(..., *[None] * rank)]).sum(-rank - 1)
 
 
-def solve(matrix: Tensor, vector: Tensor) -> Tensor:
-    return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1))[0].squeeze(-1)
-
-
 def newton(
     improve: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]],
     start: Tensor,
@@ -74,11 +71,10 @@ def newton(
 
 def align(
     call: str,
-    nearest: Callable[[Tensor], Tensor],
+    rotations: Any,
     x: Tensor,
     y: Tensor,
     weights: Tensor | None,
-    size: int,
     shift: bool = False,
     scale: bool = False,
 ) -> tuple[Tensor, Tensor]:
@@ -87,6 +83,7 @@ def align(
     The sums are in float64. A nearly straight track's width enters them squared, and in float32
     it would be lost below 1/3000 of the length.
     """
+    size = rotations.shape[0]
     counts = check_points(call, "x", x, (size,)), check_points(call, "y", y, (size,))
     if counts[0] != counts[1]:
         raise ValueError(f"{call}: x has {counts[0]} points and y has {counts[1]}")
@@ -94,14 +91,30 @@ def align(
         raise TypeError(f"{call}: operands must share a dtype, but x is {x.dtype} and y {y.dtype}")
     dtype = torch.promote_types(x.dtype, y.dtype)
     x, y = (p.to(torch.float32 if p.is_mps else torch.float64) for p in (x, y))
-    weights = shares(call, weights, x, (size,)).unsqueeze(-2)
-    centre_x = centre_y = x.new_zeros(1, size)
-    if shift:
-        centre_x, centre_y = weights @ x, weights @ y
-        x, y = x - centre_x, y - centre_y
-    weighted = x * weights.mT
-    covariance = y.mT @ weighted
-    a = nearest(covariance)
+    portions = shares(call, weights, x, (size,))
+    x0, y0 = (_heaviest(p, weights) if shift else p.new_zeros(1, size) for p in (x, y))
+    sums = rotations._sums(x0, y0, x, y, portions)
+    mean_x, mean_y, spread, covariance = sums.split([size, size, 1, size * size], -1)
+    covariance = covariance.unflatten(-1, (size, size))
+    if not shift:
+        return rotations.normalize(covariance).to(dtype), x0
+    covariance = covariance.addcmul(mean_y.unsqueeze(-1), mean_x.unsqueeze(-2), value=-1)
+    a = rotations.normalize(covariance)
+    centre = rotations.act(a, mean_x + x0.squeeze(-2))
     if scale:
-        a = a * ((a * covariance).sum((-2, -1)) / (weighted * x).sum((-2, -1)))[..., None, None]
-    return a.to(dtype), (centre_y - centre_x @ a.mT).squeeze(-2).to(dtype)
+        s = (a * covariance).sum((-2, -1)).unsqueeze(-1) / (spread - mean_x.square().sum(-1, True))
+        a, centre = s.unsqueeze(-1) * a, s * centre
+    return a.to(dtype), (mean_y + y0.squeeze(-2) - centre).to(dtype)
+
+
+def _heaviest(points: Tensor, weights: Tensor | None) -> Tensor:
+    """(..., 1, size): a point that counts. Sums about it lose no digits far from the origin."""
+    if weights is None:
+        return points.detach()[..., :1, :]
+    index = weights.float().argmax(-1, keepdim=True).unsqueeze(-1)
+    chosen = torch.broadcast_shapes(points.shape[:-2], index.shape[:-2])
+    return (
+        points.detach()
+        .expand(*chosen, -1, -1)
+        .gather(-2, index.expand(*chosen, 1, points.shape[-1]))
+    )

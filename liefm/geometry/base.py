@@ -138,14 +138,6 @@ class HomogeneousSpace(Space):
     def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The mean after a step of Newton's method, and that step in natural units."""
 
-    @abstractmethod
-    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Each point's weighted logarithm at the mean, and minus its derivative as the mean moves."""
-
-    def _total_pull(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        pulls, stiffnesses = self._pulls(mean.unsqueeze(-len(self.shape) - 1), x, weights)
-        return pulls.sum(-2), stiffnesses.sum(-3)
-
     def features(self, x: Tensor) -> Tensor:
         """The point, in the same shape, as a network can best read it."""
         return x
@@ -264,12 +256,6 @@ class Group(HomogeneousSpace):
     def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
         """`chain`, or `cumulative` if `parents` is None."""
 
-    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        pull, stiffness = self._total_pull(mean, x, weights)
-        step = averages.solve(stiffness, pull)
-        # Given the rest, a translation is solved for exactly, and it has no natural unit.
-        return self.retract(mean, step), step[..., self.translations :]
-
     def from_coordinates(self, v: Tensor) -> Tensor:
         return self.exp(v)
 
@@ -318,20 +304,6 @@ class CosetSpace(HomogeneousSpace):
     def to_coordinates(self, x: Tensor) -> Tensor:
         origin = self.origin(x)
         return (self.log(origin, x).unsqueeze(-2) * self.frame(origin)).sum(-1)
-
-    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        pull, stiffness = self._total_pull(mean, x, weights)
-        step = averages.solve(stiffness, pull)
-        # On a sphere far points curve the cost downward, and Newton's step may then climb.
-        if self.compact:
-            step = step.where((step * pull).sum(-1, keepdim=True) >= 0, pull)
-        length = self._speed(mean.detach(), step.detach())
-        longest = 0.5 if self.compact else 2.0  # from far off, a full step can overshoot
-        return self.exp(mean, step / (length / longest).clamp(min=1.0)), length
-
-    def _speed(self, x: Tensor, v: Tensor) -> Tensor:
-        """(..., 1): the length of the velocity v at x, in units of the radius of curvature."""
-        return torch.linalg.vector_norm(v / self.ruler(x), dim=-1, keepdim=True)
 
     def horizontal_basis(self, x: Tensor) -> Tensor | None:
         """(..., dim, group.dim): algebra elements, orthonormal and orthogonal to x's stabiliser."""

@@ -13,6 +13,7 @@ from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, default_tol
 from liefm.kernels.autograd import wrap
 from liefm.kernels.operands import describe
 from liefm.kernels.scan_autograd import Scanner
+from liefm.kernels.sums import summed
 
 _FAMILIES = {family.name: family for family in EVERY_FAMILY}
 _kernel = cache(wrap)
@@ -63,6 +64,16 @@ class Fused(HomogeneousSpace):
             if not vars(declared)["op"].called:
                 setattr(cls, name, _method(cls, declared, formula))
 
+    def __init__(self) -> None:
+        self._total_pull = self._summed("pull")
+
+    def _summed(self, op: str) -> Callable[..., Tensor]:
+        return summed(FORMULAS[f"{self.name}.{op}"], getattr(self._ops, op))
+
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        pulls = self._total_pull(mean.unsqueeze(-len(self.shape) - 1), x, weights)
+        return self._ops.balance(mean, pulls)
+
     def __reduce__(self) -> str:
         return self.name
 
@@ -72,6 +83,7 @@ class Fused(HomogeneousSpace):
 
 class FusedGroup(Fused, Group):
     def __init__(self) -> None:
+        super().__init__()
         shapes = _FAMILIES[self.name].shapes
         self.shape, (self.dim,) = shapes["element"], shapes["tangent"]
         self.compact = all(self.angular)
@@ -81,16 +93,16 @@ class FusedGroup(Fused, Group):
     def _jacobian(self, v: Tensor, side: float, inverse: bool) -> Tensor:
         return self._ops.log_jacobian(v, side) if inverse else self._ops.exp_jacobian(v, side)
 
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        mean, step = super()._improved(mean, x, weights)
+        # Given the rest, a translation is solved for exactly, and it has no natural unit.
+        return mean, step[..., self.translations :]
+
     def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
         return self._scanner(g, call, parents)
-
-    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return self._ops.pull(mean, x, weights)
 
 
 class FusedSpace(Fused, CosetSpace):
     def __init__(self) -> None:
+        super().__init__()
         self.shape = (len(self.base),)
-
-    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return self._ops.pull(mean, x, weights)

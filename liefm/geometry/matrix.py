@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from liefm.formulas.domain import ROUGHLY
+from liefm.geometry.averages import weighted_sum
 from liefm.geometry.base import Group, Time, default_tolerance
 from liefm.geometry.guard import guarded
 from liefm.kernels.operands import check_tensor
@@ -27,6 +28,12 @@ def column(t: Time) -> Time:
 
 def matvec(m: Tensor, x: Tensor) -> Tensor:
     return (m @ x.unsqueeze(-1)).squeeze(-1)
+
+
+def newton_step(logs: Tensor, slopes: Tensor, weights: Tensor) -> Tensor:
+    """The move that balances the points' logarithms, if it lessens each by its slope times itself."""
+    pull, stiffness = weighted_sum(logs, weights, 1), weighted_sum(slopes, weights, 2)
+    return torch.linalg.solve_ex(stiffness, pull.unsqueeze(-1))[0].squeeze(-1)
 
 
 def _logm(g: Tensor) -> Tensor:
@@ -183,9 +190,10 @@ class MatrixGroup(Group):
         product = total @ g
         return 1.5 * product - 0.5 * product @ product.mT @ product if self.compact else product
 
-    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        d, weights = self.difference(mean, x), weights.unsqueeze(-1)
-        return weights * d, weights.unsqueeze(-1) * self.left_jacobian(d, inverse=True)
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        d = self.difference(mean.unsqueeze(-3), x)
+        step = newton_step(d, self.left_jacobian(d, inverse=True), weights)
+        return self.retract(mean, step), step
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         """Except in SO(n), only elements that have a logarithm are recognised."""

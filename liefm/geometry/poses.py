@@ -17,8 +17,8 @@ class Motions(FusedGroup):
 
         x and y are (..., N, 3), or (..., N, 2) in the plane, and weights (..., N).
         """
-        call, nearest, n = f"{self.name}.align", self.rotations.normalize, self.translations
-        parts = averages.align(call, nearest, x, y, weights, n, shift=True, scale=self is sim3)
+        call = f"{self.name}.align"
+        parts = averages.align(call, self.rotations, x, y, weights, shift=True, scale=self is sim3)
         return self.from_parts(*parts)
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:

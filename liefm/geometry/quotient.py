@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from liefm.formulas.domain import ROUGHLY
+from liefm.formulas.space import LONGEST_STEPS
+from liefm.geometry.averages import weighted_sum
 from liefm.geometry.base import CosetSpace, Time, default_tolerance
 from liefm.geometry.guard import guarded
-from liefm.geometry.matrix import MatrixGroup, column, matvec
+from liefm.geometry.matrix import MatrixGroup, column, matvec, newton_step
 from liefm.kernels.operands import check_tensor
 
 
@@ -98,22 +100,20 @@ class Quotient(CosetSpace):
         """v is carried by the motion whose path is the geodesic."""
         return self.group.act(self.group.exp(self.generator(x, self.log(x, y))), v)
 
-    def _speed(self, x: Tensor, v: Tensor) -> Tensor:
-        coordinates = self._in_frame(self.lift(x.double()), v.double())
-        return (coordinates.norm(dim=-1, keepdim=True) / math.hypot(*self.base)).to(v.dtype)
-
-    def _pulls(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """If `exp(v)` reaches x, the mean's move d changes v by -d^T A(v) B(v)^-1: A is how x moves
-        with the mean, and B with v. Off the tangent space the derivative is completed by I."""
-        dtype, mean, x, weights = x.dtype, mean.double(), x.double(), weights.unsqueeze(-1)
-        g, log, frame = self.lift(mean), self.log(mean, x), self._frame.to(mean)
-        v, horizontal = self._in_frame(g, log), self._horizontal.to(mean)
+    def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """In the mean's frame, with `exp(v)` reaching each point: as the mean moves, that end is
+        carried along, and v must change so as to bring it back."""
+        wide = mean.double().unsqueeze(-2)
+        g, frame, horizontal = self.lift(wide), self._frame.to(wide), self._horizontal.to(wide)
+        v = self._in_frame(g, self.log(wide, x.double()))
         seen = horizontal @ self.group.adjoint(self.group.exp(-v @ horizontal)).mT
         carried = self.group.hat(seen) @ self.origin(v) @ frame.T
-        slope = torch.linalg.solve_ex(self._exp_jacobian(v).mT, carried.mT)[0]
-        excess = frame.T @ (slope - torch.eye(self.dim).to(v)) @ frame
-        stiffness = torch.eye(self.shape[0]).to(v) + g @ excess @ self.group._inverse(g)
-        return (weights * log).to(dtype), (weights.unsqueeze(-1) * stiffness).to(dtype)
+        slopes = torch.linalg.solve_ex(self._exp_jacobian(v).mT, carried.mT)[0]
+        step, pull = newton_step(v, slopes, weights), weighted_sum(v, weights, 1)
+        step = step.where((step * pull).sum(-1, keepdim=True) >= 0, pull)
+        length = step.detach().norm(dim=-1, keepdim=True) / math.hypot(*self.base)
+        step = step / (length / LONGEST_STEPS[self.compact]).clamp(min=1.0)
+        return self.exp(wide.squeeze(-2), matvec(g.squeeze(-3), step @ frame)).to(x.dtype), length
 
     def _exp_jacobian(self, v: Tensor) -> Tensor:
         """Row i is how the end of the geodesic v moves, in its own frame, as v_i grows."""

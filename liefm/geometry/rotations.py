@@ -23,12 +23,16 @@ def w_is_last(call: str, order: object) -> bool:
 
 
 class RotationMatrices(FusedGroup):
+    def __init__(self) -> None:
+        super().__init__()
+        self._sums = self._summed("moments")
+
     def align(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
         """The rotation g that minimises the weighted sum of `|act(g, x) - y|^2`.
 
         x and y are (..., N, 3), or (..., N, 2) in the plane, and weights (..., N).
         """
-        return averages.align(f"{self.name}.align", self.normalize, x, y, weights, self.shape[0])[0]
+        return averages.align(f"{self.name}.align", self, x, y, weights)[0]
 
 
 class SO2(RotationMatrices):

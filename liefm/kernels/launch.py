@@ -1,7 +1,7 @@
 """Runs a pass on tensors, beneath autograd. Results are lists, with None for an unwanted output."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import torch
@@ -69,9 +69,9 @@ def _converted(step: Pass, tensors: Sequence[Tensor], run: Any) -> Results:
     return [None if x is None else operands.cast(x, x.device, dtype) for x, (_, dtype) in pairs]
 
 
-def plainly(step: Pass, tensors: Sequence[Tensor]) -> Results:
+def plainly(step: Pass, tensors: Sequence[Tensor], portable: bool = False) -> Results:
     """The PyTorch path, which any transform or exporter can see through."""
-    return _converted(step, tensors, plain.evaluate)
+    return _converted(step, tensors, partial(plain.evaluate, portable=portable))
 
 
 def _by_any_means(step: Pass, tensors: tuple[Tensor, ...]) -> Results:

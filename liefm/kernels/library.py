@@ -17,7 +17,7 @@ from torch import Tensor
 from liefm.codegen.program import Derivative, Pass
 from liefm.formulas.catalog import FORMULAS
 from liefm.formulas.family import Formula
-from liefm.kernels import batching, launch
+from liefm.kernels import batching, export, launch
 from liefm.kernels.launch import Results
 
 _LIBRARY = torch.library.Library("liefm", "DEF")
@@ -56,11 +56,24 @@ def called(operator: Any, arguments: Sequence[Any]) -> tuple[Pass, Sequence[Tens
 
 def dispatch(step: Pass, tensors: Sequence[Tensor]) -> Results:
     """Runs a pass through its operator."""
-    name = step.formula.name
-    if not step.derivatives and name in _named:
+    name, operator = step.formula.name, torch.ops.liefm.run
+    if torch.compiler.is_exporting():
+        operator = torch.ops.liefm.exported
+    elif export.tracing_for_onnx():
+        return export.in_plain_aten(step, tensors)
+    elif not step.derivatives and name in _named:
         return launch.as_results(_named[name](*tensors))
-    results = iter(torch.ops.liefm.run.default(name, _spelling(step), list(tensors)))
+    results = iter(operator.default(name, _spelling(step), list(tensors)))
     return [next(results) if want else None for want in step.wanted]
+
+
+def _exported(name: str, derivatives: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    run = export.in_plain_aten if torch.compiler.is_exporting() else dispatch
+    return [x for x in run(step_named(name, derivatives), tensors) if x is not None]
+
+
+_LIBRARY.define("exported(str name, str derivatives, Tensor[] operands) -> Tensor[]")
+_LIBRARY.impl("exported", _exported, "CompositeImplicitAutograd")
 
 
 def _define(
