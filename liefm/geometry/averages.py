@@ -10,7 +10,8 @@ from torch import Tensor
 from liefm.kernels.operands import check_tensor
 from liefm.kernels.private import transforming
 
-_MOST_STEPS, _TRACED_STEPS = 100, 10
+# A trace cannot stop when it has converged, and each step adds much to the time of an export.
+_MOST_STEPS, _TRACED_STEPS, _EXPORTED_STEPS = 100, 10, 4
 
 
 def check_points(call: str, name: str, x: object, shape: tuple[int, ...]) -> int:
@@ -59,7 +60,8 @@ def newton(
     """
     traced = torch.compiler.is_compiling() or transforming() or x.is_meta
     mean, fixed, tolerance = start, (x.detach(), weights.detach()), torch.finfo(x.dtype).eps ** 0.3
-    for _ in range(_TRACED_STEPS if traced else _MOST_STEPS):
+    fixed_steps = _EXPORTED_STEPS if torch.compiler.is_exporting() else _TRACED_STEPS
+    for _ in range(fixed_steps if traced else _MOST_STEPS):
         mean, step = improve(mean, *fixed)
         if not traced and not (step.abs() > tolerance).any():
             break
