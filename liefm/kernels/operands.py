@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,9 +46,11 @@ def batch_shape(
 ) -> tuple[int, ...]:
     """`operands` are the formula's, and then any tangents and cotangents."""
     batches = [x.shape[: x.dim() - len(s)] for x, s in zip(operands, shapes, strict=True)]
+    # torch's own function is for symbolic sizes: it is slow, and imports SymPy.
+    plain = all(type(n) is int and len(batch) <= 32 for batch in batches for n in batch)
     try:
-        return tuple(torch.broadcast_shapes(*batches))
-    except RuntimeError:
+        return tuple(np.broadcast_shapes(*batches) if plain else torch.broadcast_shapes(*batches))
+    except (RuntimeError, ValueError):
         listed = ", ".join(
             f"{n} has {tuple(b)}" for n, b in zip(formula.parameters, batches, strict=False)
         )
