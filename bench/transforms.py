@@ -2,7 +2,7 @@
 
 python bench/transforms.py [ELEMENTS]
 
-A route that a library or the compiler cannot take is marked as failing. The first run compiles for some minutes.
+A route that a library or the compiler cannot take is marked as failing.
 """
 
 import sys
