@@ -17,6 +17,7 @@ from liefm.flows.flow import Flow
 from liefm.geometry import Space, half_plane, se3, so2, so3, sphere
 
 _COLOURS = "magma_r"
+_FORMATS = set(FigureCanvasBase.get_supported_filetypes()) - {"pgf"}  # which needs LaTeX
 _RANGE = 1e3  # of the densities that a picture shows
 
 
@@ -25,7 +26,7 @@ def require_plottable(space: Space, path: FilePath) -> None:
         raise ValueError(
             f"there is no plot for {space.name}, only for sphere, half_plane, so3 and se3"
         )
-    if Path(path).suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes():
+    if Path(path).suffix.lower()[1:] not in _FORMATS:
         raise ValueError(
             f"{path}: a plot's name must end in .png, .svg, .pdf or another picture format"
         )
