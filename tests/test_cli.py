@@ -1,8 +1,11 @@
 import json
+import math
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from flows import blobs, small
 from torch.testing import assert_close
 
 import liefm
-from liefm import half_plane, so3, sphere
+from liefm import half_plane, se3, so2, so3, sphere
 from liefm.cli import main
 from liefm.flows.sampling import Sampler
 from liefm.paper.boards import BOARDS
@@ -95,6 +98,14 @@ def test_plots_take_any_title(space, folder):
         ("sample model -n 0 -o x.npy", "must be a whole number of at least 1"),
         ("sample model -n 1 -o x.txt", "must end in .npy or .csv"),
         ("sample model -n 1 -o x.npy --plot x.doc", "a plot's name must end in"),
+        ("sample model -n 1 -o x.npy --plot x.pgf", "a plot's name must end in"),
+        ("sample model -n 1 -o x.txt --format tum", "sphere has no format 'tum'"),
+        ("sample model -n 1 -o x.npy --context 1", "takes no context"),
+        ("score model points.csv --steps 1000000000", "must be at most"),
+        ("score model points.csv --context x", "0 columns of context"),
+        ("fit points.csv --space sphere -o m --euler xxy", "euler must be a sequence"),
+        ("fit points.csv --space sphere -o m --steps 1__0", "must be a whole number"),
+        (f"fit points.csv --space sphere -o {'m' * 300}", "too long"),
         ("sample model -n 10000000000000000 -o x.npy", "the disk has"),
         ("", "COMMAND"),
     ],
@@ -108,6 +119,122 @@ def test_mistakes_get_one_line(line, message, capsys):
     assert code
     assert message in error
     assert sorted(os.listdir()) == ["model", "points.csv"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit loop.csv --space sphere -o m",
+        "fit points.csv --space sphere -o loop.csv",
+        "sample loop.csv -n 1 -o x.npy",
+        "sample model -n 1 -o loop.csv",
+    ],
+)
+def test_a_loop_of_links_gets_one_line(line, capsys):
+    os.symlink("loop.csv", "loop.csv")
+    assert main(line.split()) == 1
+    assert capsys.readouterr().err == "liefm: error: loop.csv: Too many levels of symbolic links\n"
+
+
+def test_an_unforeseen_error_gets_one_line(capsys, monkeypatch):
+    def fails(*_, **__):
+        raise RuntimeError("first\nsecond \x1b[2J")
+
+    monkeypatch.setattr(liefm, "load", fails)
+    assert main(["score", "model", "points.csv"]) == 1
+    assert capsys.readouterr().err == "liefm: error: RuntimeError: first second ?[2J\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sample model -n 9 -o x.csv --plot x.png", "x.csv was not written"),
+        ("score model points.csv --steps 2", "no finite log-density"),
+        ("reflow model -o fast --steps 1", "finite"),
+    ],
+)
+def test_no_command_succeeds_with_nan(line, message, capsys, monkeypatch):
+    flow = small(sphere, width=8)
+    next(flow.parameters()).data.fill_(math.nan)
+    monkeypatch.setattr(liefm, "load", lambda *_, **__: flow)
+    monkeypatch.setattr("liefm.cli.commands._PAIRS", 10)
+    assert main([*line.split(), "--json"]) == 1
+    out, err = capsys.readouterr()
+    assert not out
+    assert message in err
+    assert sorted(os.listdir()) == ["model", "points.csv"]
+
+
+def test_fit_says_what_it_read(folder, capsys):
+    (folder / "in.csv").write_text("yaw,note\n90,a\n,b\n100,c\noops,d\n")
+    line = "fit in.csv --space so2 -o m --steps 1 --angles deg --skip-bad-rows"
+    assert main(line.split()) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("in.csv: read 2 points from column yaw, as an angle in degrees\n")
+    assert err.splitlines() == [
+        "liefm: warning: in.csv: left out 1 row without coordinates, first on line 3",
+        "liefm: warning: in.csv: left out 1 bad row, first on line 5: "
+        "angle is 'oops', not a finite number",
+    ]
+    assert main([*line.split(), "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["points"], facts["rows_without_coordinates"], facts["bad_rows"]) == (2, 1, 1)
+
+
+def test_context(run, folder, capsys):
+    side = torch.arange(400) % 2
+    rows = zip((2 * side - 1 + 0.05 * torch.randn(400)).tolist(), side.tolist(), strict=True)
+    (folder / "in.csv").write_text(
+        "angle,Year,k\n" + "".join(f"{angle},{2000 + 20 * s},7\n" for angle, s in rows)
+    )
+    assert run("fit in.csv --space so2 -o m --steps 100 --context year,k")["context"] == [
+        "Year",
+        "k",
+    ]
+    (folder / "years.csv").write_text("k,year\n7,2020\n")
+    run("sample m -n 50 -o out.csv --context 2000,7 --context years.csv --context k=7,year=2000")
+    out = liefm.data.read_dataset("out.csv", so2, context="year")
+    assert out.context[::50, 0].tolist() == [2000, 2020, 2000]
+    medians = so2.log(out.points).view(3, 50).median(1).values
+    assert_close(medians, torch.tensor([-1.0, 1, -1]), atol=0.2, rtol=0)
+    assert run("score m out.csv --steps 8")["nll"] < 0.5  # the two modes together would give more
+    assert main(["sample", "m", "-n", "1", "-o", "x.npy"]) == 1
+    assert "--context 'Year=1.5,k=1.5'" in capsys.readouterr().err
+
+
+def test_far_poses_keep_their_digits_from_file_to_file(run):
+    poses = se3.exp(0.1 * torch.randn(300, 6, dtype=torch.float64))
+    poses[:, :3, 3] += torch.tensor([5e5, 5.4e6, 0])
+    liefm.data.write("in.tum", se3, poses)
+    run("fit in.tum --space se3 -o m --steps 5")
+    run("sample m -n 200 -o out.txt --format tum")
+    northings = np.loadtxt("out.txt")[:, 2] - 5.4e6
+    assert len(set(northings)) > 190
+    assert 0.05 < northings.std() < 0.2
+
+
+def _is_writing(folder):
+    with suppress(FileNotFoundError):
+        return any(path.stat().st_size for path in folder.glob(".*.partial"))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGHUP], ids=lambda stop: stop.name)
+def test_one_writer_at_a_time_and_nothing_left_behind(stop, folder, capsys):
+    line = "sample model -n 20000000 --steps 2 -o out.npy"
+    process = subprocess.Popen([*LIEFM, *line.split()])
+    try:
+        while process.poll() is None and not _is_writing(folder):
+            time.sleep(0.02)
+        assert main(["fit", "points.csv", "--space", "sphere", "--steps=1", "-o", "out.npy"]) == 1
+        assert "Another liefm command is writing" in capsys.readouterr().err
+        assert main(["sample", "model", "-n", "1", "-o", "other.npy"]) == 0
+        assert len(list(folder.glob(".out.npy.*"))) == 2  # a live command's files are left alone
+    finally:
+        process.send_signal(stop)
+        process.wait()
+    assert len(list(folder.glob(".*"))) == (2 if stop == signal.SIGKILL else 0)
+    assert main(["sample", "model", "-n", "1", "-o", "other.npy"]) == 0
+    assert sorted(os.listdir()) == ["model", "other.npy", "points.csv"]
 
 
 def test_interrupted_sampling_leaves_the_old_file(folder, monkeypatch):

@@ -5,7 +5,8 @@ import os
 import platform
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -16,17 +17,22 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 import liefm
-from liefm.data import writing
-from liefm.files import require_writable
+from liefm.cli import context
+from liefm.cli.messages import printable
+from liefm.data import Dataset
+from liefm.data.writing import Output
+from liefm.files import claiming
 from liefm.flows import distributed
 from liefm.flows.conditions import Conditions
 from liefm.flows.likelihood import require_density
 from liefm.flows.sampling import Sampler
-from liefm.geometry import BUILT_IN
+from liefm.geometry import BUILT_IN, Space
 from liefm.kernels import backend
 
 Report = tuple[dict[str, Any], str] | None
 _PLOTTED = 1_000_000
+_SCORED = 4096  # points between updates of the progress bar
+_PAIRS, _PATHS = 100_000, 2048  # that reflow trains on and measures, over all contexts
 
 
 def _device(name: str) -> torch.device:
@@ -45,127 +51,197 @@ def _device(name: str) -> torch.device:
 
 
 def _require_distinct(*paths: Path | None) -> None:
-    given = [path.resolve() for path in paths if path]
+    given = [os.path.realpath(path) for path in paths if path]
     for path in given:
         if given.count(path) > 1:
             raise ValueError(f"{path} is named twice, and would be overwritten")
+
+
+@contextmanager
+def _claimed(device: torch.device, *outputs: Path | None) -> Iterator[bool]:
+    """Reserves the outputs, and says whether this is the process that writes them."""
+    writes = distributed.join(device)[0] == 0
+    with ExitStack() as claims:
+        for path in filter(None, outputs if writes else ()):
+            claims.enter_context(claiming(path))
+        yield writes
 
 
 def _steps(arguments: Namespace) -> dict[str, Any]:
     return {} if arguments.steps is None else {"steps": arguments.steps}
 
 
+def _read(arguments: Namespace, space: Space, columns: str | list[str]) -> Dataset:
+    return liefm.data.read_dataset(
+        arguments.data,
+        space,
+        arguments.columns,
+        torch.float64,
+        context=columns,
+        angles=arguments.angles,
+        euler=arguments.euler,
+        skip_bad_rows=arguments.skip_bad_rows,
+    )
+
+
+def _account(data: Dataset) -> dict[str, Any]:
+    return {
+        "points": len(data.points),
+        "read": data.summary,
+        "context": list(data.context_names),
+        "rows_without_coordinates": data.rows_without_coordinates,
+        "bad_rows": data.bad_rows,
+    }
+
+
 def fit(arguments: Namespace) -> Report:
     device, output, start = _device(arguments.device), arguments.output, time.perf_counter()
-    _require_distinct(arguments.data, output)
-    require_writable(output)
     checkpoint, space = Path(f"{output}.checkpoint"), BUILT_IN[arguments.space]
-    points = liefm.data.read(arguments.data, space, arguments.columns)
-    flow = liefm.Flow(space, arguments.method).to(device)
-    try:
-        history = liefm.fit(
-            flow,
-            points,
-            seed=arguments.seed,
-            checkpoint=checkpoint,
-            resume=arguments.resume,
-            **_steps(arguments),
-        )
-    except KeyboardInterrupt:
-        saved = f"The run is saved in {checkpoint}: add --resume to continue it."
-        raise KeyboardInterrupt(saved if checkpoint.exists() else "") from None
-    if distributed.join(device)[0]:
-        return None
-    flow.save(output)
-    checkpoint.unlink(missing_ok=True)
+    _require_distinct(arguments.data, output, checkpoint)
+    with _claimed(device, output) as writes:
+        data = _read(arguments, space, arguments.context or [])
+        if writes and not arguments.json:
+            print(printable(f"{arguments.data}: read {data.summary}"), flush=True)
+        flow = liefm.Flow(space, arguments.method, context=len(data.context_names)).to(device)
+        if data.context_names:
+            flow.notes["context"] = list(data.context_names)
+        try:
+            history = liefm.fit(
+                flow,
+                data.points,
+                seed=arguments.seed,
+                context=data.context,
+                checkpoint=checkpoint,
+                resume=arguments.resume,
+                **_steps(arguments),
+            )
+        except KeyboardInterrupt:
+            saved = f"The run is saved in {checkpoint}: add --resume to continue it."
+            raise KeyboardInterrupt(saved if checkpoint.exists() else "") from None
+        if not writes:
+            return None
+        flow.save(output)
+        checkpoint.unlink(missing_ok=True)
     steps, seconds = len(history.losses), time.perf_counter() - start
-    facts = {
-        "model": str(output),
-        "points": len(points),
-        "method": flow.method,
-        "steps": steps,
-        "seconds": seconds,
-    }
+    facts = {"model": str(output), "method": flow.method, "steps": steps, "seconds": seconds}
     return (
-        facts,
-        f"{output}: {steps} steps on {len(points)} points of {space.name}, in {seconds:.0f} s",
+        facts | _account(data),
+        f"{output}: {steps} steps on {len(data.points)} points of {space.name}, in {seconds:.0f} s",
     )
+
+
+def _watched(chunks: Iterable[Tensor], total: int, kept: list[Tensor] | None) -> Iterator[Tensor]:
+    """Shows progress, and adds the first chunks to `kept`."""
+    with tqdm(desc="sample", total=total, unit_scale=True, disable=None, leave=False) as bar:
+        done = 0
+        for chunk in chunks:
+            if kept is not None and done < _PLOTTED:
+                kept.append(chunk)
+            done += len(chunk)
+            bar.update(len(chunk))
+            yield chunk
 
 
 def sample(arguments: Namespace) -> Report:
-    device, n, start = _device(arguments.device), arguments.n, time.perf_counter()
-    _require_distinct(arguments.model, arguments.output, arguments.plot)
-    flow = liefm.load(arguments.model, device=device)
-    writing.require_room(arguments.output, flow.space, n)
-    if arguments.plot:
-        liefm.plot.require_plottable(flow.space, arguments.plot)
-    sampler = Sampler(
-        flow, n, Conditions(), arguments.steps, None, arguments.seed, arguments.precision
-    )
-    chunks = distributed.gathered(sampler.draw, n, 8 * sampler.tile, device)
-    if distributed.join(device)[0]:
-        for _ in chunks:
-            pass
-        return None
-    kept: list[Tensor] = []
-
-    def watched() -> Iterator[Tensor]:
-        with tqdm(desc="sample", total=n, unit_scale=True, disable=None, leave=False) as bar:
-            done = 0
-            for chunk in chunks:
-                if arguments.plot and done < _PLOTTED:
-                    kept.append(chunk)
-                done += len(chunk)
-                bar.update(len(chunk))
-                yield chunk
-
-    writing.write(arguments.output, flow.space, watched(), n)
-    if arguments.plot:
-        liefm.plot.samples(
-            flow.space, torch.cat(kept), arguments.plot, f"Samples of {arguments.model.name}"
+    device, start = _device(arguments.device), time.perf_counter()
+    path, picture = arguments.output, arguments.plot
+    for source in (arguments.model, *map(Path, arguments.context or ())):
+        _require_distinct(source, path, picture)
+    with _claimed(device, path, picture) as writes:
+        flow = liefm.load(arguments.model, device=device)
+        given = context.values(flow, arguments.context)
+        n = arguments.n * (1 if given is None else len(given))
+        output = Output(path, flow.space, n, arguments.format) if writes else None
+        if picture and writes:
+            liefm.plot.require_plottable(flow.space, picture)
+        sampler = Sampler(
+            flow,
+            arguments.n,
+            Conditions(given),
+            arguments.steps,
+            None,
+            arguments.seed,
+            arguments.precision,
         )
+        chunks = distributed.gathered(sampler.draw, n, 8 * sampler.tile, device)
+        if output is None:
+            for _ in chunks:
+                pass
+            return None
+        kept: list[Tensor] = []
+        columns = {} if given is None else dict(zip(context.names_of(flow), given.T, strict=True))
+        output.write(_watched(chunks, n, kept if picture else None), columns)
+        if picture:
+            title = f"Samples of {printable(arguments.model.name)}"
+            liefm.plot.samples(flow.space, torch.cat(kept), picture, title)
     seconds = time.perf_counter() - start
-    facts = {"output": str(arguments.output), "samples": n, "seconds": seconds}
-    return facts, f"{arguments.output}: {n} points of {flow.space.name}, in {seconds:.1f} s"
+    facts = {"output": str(path), "samples": n, "seconds": seconds}
+    return facts, f"{path}: {n} points of {flow.space.name}, in {seconds:.1f} s"
 
 
 def score(arguments: Namespace) -> Report:
     flow = liefm.load(arguments.model, device=_device(arguments.device))
     require_density("score", flow)
-    points = liefm.data.read(arguments.data, flow.space, arguments.columns, flow.like.dtype)
-    chunks = tqdm(points.split(4096), desc="score", disable=None, leave=False)
-    nll = -torch.cat([flow.log_prob(chunk, steps=arguments.steps) for chunk in chunks]).double()
+    names = context.names_of(flow)
+    if arguments.context and len(arguments.context.split(",")) != len(names):
+        raise ValueError(f"--context must name the model's {len(names)} columns of context")
+    data = _read(arguments, flow.space, arguments.context or names)
+    values = []
+    for first in tqdm(range(0, len(data.points), _SCORED), desc="score", disable=None, leave=False):
+        rows = slice(first, first + _SCORED)
+        given = None if data.context is None else data.context[rows]
+        values.append(flow.log_prob(data.points[rows], given, steps=arguments.steps).cpu())
+    nll = -torch.cat(values).double()
+    if len(bad := (~nll.isfinite()).nonzero()):
+        raise FloatingPointError(
+            f"the model gives no finite log-density to {len(bad)} of {len(nll)} points; "
+            f"the first is point {int(bad[0]) + 1}"
+        )
     error = float(nll.std()) / math.sqrt(len(nll)) if len(nll) > 1 else None
-    facts = {"nll": float(nll.mean()), "standard_error": error, "points": len(nll)}
+    facts = {"nll": float(nll.mean()), "standard_error": error}
     spread = "" if error is None else f" ± {error:.4f}"
     return (
-        facts,
+        facts | _account(data),
         f"NLL {nll.mean():.4f}{spread} nats (mean and standard error over {len(nll)} points)",
     )
 
 
 def reflow(arguments: Namespace) -> Report:
-    _require_distinct(arguments.model, arguments.output)
-    require_writable(arguments.output)
-    teacher = liefm.load(arguments.model, device=_device(arguments.device))
-    student = liefm.reflow(
-        teacher, seed=arguments.seed, distill=arguments.distill, **_steps(arguments)
-    )
-    if distributed.join(teacher.like.device)[0]:
-        return None
-    student.save(arguments.output)
-    before, after = liefm.straightness(teacher), liefm.straightness(student)
-    facts = {"model": str(arguments.output), "straightness_before": before, "straightness": after}
-    return facts, f"{arguments.output}: straightness {after:.4f}, from {before:.4f} (0 is straight)"
+    device, output = _device(arguments.device), arguments.output
+    for source in (arguments.model, *map(Path, arguments.context or ())):
+        _require_distinct(source, output)
+    with _claimed(device, output) as writes:
+        teacher = liefm.load(arguments.model, device=device)
+        given = context.values(teacher, arguments.context)
+        shares = 1 if given is None else len(given)
+        student = liefm.reflow(
+            teacher,
+            seed=arguments.seed,
+            distill=arguments.distill,
+            pairs=math.ceil(_PAIRS / shares),
+            context=given,
+            **_steps(arguments),
+        )
+        if not writes:
+            return None
+        paths = math.ceil(_PATHS / shares)
+        before, after = (liefm.straightness(f, paths, context=given) for f in (teacher, student))
+        if not math.isfinite(before + after):
+            raise FloatingPointError(f"{output} was not written, as its paths are not finite")
+        student.save(output)
+    facts = {"model": str(output), "straightness_before": before, "straightness": after}
+    return facts, f"{output}: straightness {after:.4f}, from {before:.4f} (0 is straight)"
 
 
 def reproduce(arguments: Namespace) -> Report:
     from liefm.paper import reproduce as paper
 
     device = _device(arguments.device)
-    results = paper.reproduce(
-        arguments.out, arguments.quick, arguments.steps, arguments.seed, device
-    )
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    with _claimed(device, arguments.out / "results.md"):
+        results = paper.reproduce(
+            arguments.out, arguments.quick, arguments.steps, arguments.seed, device
+        )
     facts = {"out": str(arguments.out), "results": [asdict(result) for result in results]}
     return facts, f"{paper.table(results)}\n\nThe figures and this table are in {arguments.out}"
 

@@ -1,25 +1,31 @@
 """The ways in which a row of named numbers can be a point."""
 
 import math
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from liefm.geometry import Group, Space, half_plane, se2, se3, sl2, so2, so3, sphere
+from liefm.geometry import Group, Power, Space, half_plane, se2, se3, sl2, so2, so3, sphere
 from liefm.geometry.base import ROUNDED
 
 
 @dataclass(frozen=True)
 class Form:
-    """`convert` takes a column for each of `roles`, and gives NaN for a row that breaks `rule`."""
+    """`convert` takes a column for each of `roles`, and gives NaN for a row that breaks `rule`.
 
+    The roles in `angles` come in radians, but for latitude and longitude, which come in degrees.
+    Euler angles have a `sequence`, which is "?" while it is unknown.
+    """
+
+    title: str
     roles: tuple[str, ...]
     convert: Callable[[Tensor], Tensor]
     rule: str
+    angles: tuple[str, ...] = ()
+    sequence: str | None = None
 
 
 def from_lat_lon(degrees: Tensor) -> Tensor:
@@ -29,6 +35,7 @@ def from_lat_lon(degrees: Tensor) -> Tensor:
 
 
 def to_lat_lon(points: Tensor) -> Tensor:
+    """(..., 3) unit vectors -> (..., 2) latitude and longitude, in degrees."""
     x, y, z = points.unbind(-1)
     return torch.stack([z.atan2(x.hypot(y)), y.atan2(x)], -1).rad2deg()
 
@@ -41,8 +48,9 @@ def _place(c: Tensor) -> Tensor:
     return _where((c[:, 0].abs() <= 90) & (c[:, 1].abs() <= 360), from_lat_lon(c))
 
 
-def _quaternion(c: Tensor) -> Tensor:
-    return so3.from_quaternion(_where((c.norm(dim=1) - 1).abs() <= ROUNDED, c), order="xyzw")
+def _unit(c: Tensor) -> Tensor:
+    length = c.square().sum(1, keepdim=True).sqrt()
+    return (c / length).where((length - 1).abs() <= ROUNDED, math.nan)
 
 
 def entry_names(shape: tuple[int, ...], first: int = 0) -> tuple[str, ...]:
@@ -51,12 +59,20 @@ def entry_names(shape: tuple[int, ...], first: int = 0) -> tuple[str, ...]:
     return tuple(f"x{i + first}" for i in range(math.prod(shape)))
 
 
+def point_names(space: Space) -> tuple[str, ...]:
+    """The headings of a point's own entries."""
+    if space in (sphere, half_plane):
+        return tuple("xyz"[: space.shape[0]])
+    return entry_names(space.shape)
+
+
 def _entries(
     shape: tuple[int, ...], rule: str, finish: Callable[[Tensor], Tensor] = lambda x: x
 ) -> list[Form]:
     """Entries numbered from 0 or from 1."""
+    title = f"a {shape[0]} x {shape[1]} matrix" if len(shape) == 2 else "a point's entries"
     return [
-        Form(entry_names(shape, first), lambda c: finish(c.reshape(-1, *shape)), rule)
+        Form(title, entry_names(shape, first), lambda c: finish(c.reshape(-1, *shape)), rule)
         for first in (0, 1)
     ]
 
@@ -68,102 +84,109 @@ def _pose(top: Tensor) -> Tensor:
     return g
 
 
-def _moved(shift: str, turn: Form) -> Form:
-    roles, n = tuple(shift.split()), len(shift.split())
-    return Form(
-        roles + turn.roles,
-        lambda c: _pose(torch.cat([turn.convert(c[:, n:]), c[:, :n, None]], 2)),
-        turn.rule,
+def _moved(shift: tuple[str, ...], turn: Form) -> Form:
+    n = len(shift)
+    return replace(
+        turn,
+        title=f"a position and {turn.title}",
+        roles=shift + turn.roles,
+        convert=lambda c: _pose(torch.cat([turn.convert(c[:, n:]), c[:, :n, None]], 2)),
     )
 
 
+def _quaternion(names: str) -> Form:
+    return Form(
+        "a quaternion",
+        tuple(names.split()),
+        lambda c: so3.from_quaternion(_unit(c), order="xyzw"),
+        "a quaternion has length 1",
+    )
+
+
+def _euler(names: str, sequence: str, by_axis: bool) -> Form:
+    """With `by_axis` the names are those of the turns about x, y and z, whatever their order."""
+    roles, axes = tuple(names.split()), ["xyz".find(axis) for axis in sequence.lower()]
+    order = axes if by_axis and len(set(axes)) == 3 else [0, 1, 2]
+
+    def convert(c: Tensor) -> Tensor:
+        return so3.from_euler(c[:, order], sequence)
+
+    kind = "intrinsic" if sequence.isupper() else "extrinsic"
+    return Form(f"Euler angles ({kind} {sequence})", roles, convert, _FINITE, roles, sequence)
+
+
+_FINITE = "an angle is finite"
 _ROTATION = "a rotation matrix is orthogonal, with determinant 1"
 _POSE = f"a pose is [[R, t], [0, 1]], and {_ROTATION}"
-_UNIT_QUATERNION = "a quaternion has length 1"
-_ANGLE = Form(("angle",), so2.exp, "an angle is finite")
-_TURNS = [
-    Form(("qx", "qy", "qz", "qw"), _quaternion, _UNIT_QUATERNION),
-    Form(("rx", "ry", "rz"), so3.exp, "a rotation vector is finite"),
+_VECTOR = ("rx", "ry", "rz")
+PLACE = Form(
+    "latitude and longitude",
+    ("lat", "lon"),
+    _place,
+    "latitude comes first and is within ±90, and longitude is within ±360",
+    ("lat", "lon"),
+)
+_PLANE_TURNS = [
+    Form("an angle", ("angle",), so2.exp, _FINITE, ("angle",)),
+    Form(
+        "a quaternion about z",
+        ("qz", "qw"),
+        lambda c: so2.exp(2 * torch.atan2(*_unit(c).split(1, 1))),
+        "a quaternion about z has length 1",
+    ),
 ]
-_FORMS: dict[Space, list[Form]] = {
-    sphere: [
+
+
+def _turns(sequence: str | None) -> list[Form]:
+    """A form comes before those that would take only some of its columns."""
+    return [
+        *map(_quaternion, ("qx qy qz qw", "qx qy qz w", "rx ry rz w", "rotx roty rotz w")),
         Form(
-            ("lat", "lon"),
-            _place,
-            "latitude comes first and is within ±90, and longitude is within ±360",
+            "an axis and an angle",
+            (*_VECTOR, "angle"),
+            lambda c: so3.exp(_unit(c[:, :3]) * c[:, 3:]),
+            "an axis has length 1",
+            ("angle",),
         ),
-        Form(("x", "y", "z"), lambda c: c, "a point of the sphere has length 1"),
-    ],
-    half_plane: [Form(("x", "y"), lambda c: c, "y is positive")],
-    so2: [_ANGLE, *_entries((2, 2), _ROTATION)],
-    so3: [
-        *_TURNS,
-        *(
-            Form(f.roles, f.convert, _ROTATION)
-            for f in _entries((3, 4), _POSE, lambda m: m[:, :, :3])
-        ),
-        *_entries((3, 3), _ROTATION),
-        Form(("x", "y", "z", "w"), _quaternion, _UNIT_QUATERNION),
-    ],
-    sl2: [*_entries((2, 2), "the determinant is 1")],
-    se2: [_moved("x y", _ANGLE), *_entries((3, 3), _POSE)],
-    se3: [
-        *_entries((4, 4), _POSE),
-        *_entries((3, 4), _POSE, _pose),
-        *(_moved("x y z", turn) for turn in (*_TURNS, *_entries((3, 3), _ROTATION))),
-    ],
-}
-
-# Whole layouts that `columns` can name. "_" is a column to pass over.
-PRESETS = {
-    "tum": "_,x,y,z,qx,qy,qz,qw",
-    "euroc": "_,x,y,z,qw,qx,qy,qz",
-    "kitti": ",".join(entry_names((3, 4))),
-    "xyzw": "qx,qy,qz,qw",
-    "wxyz": "qw,qx,qy,qz",
-}
-
-_ALIASES = {
-    r"(decimal)?lat(itude)?": "lat",
-    r"(decimal)?(lon|long|lng|longitude)": "lon",
-    r"(t|p|pos|position|translation|prsr)([xyz])": r"\2",
-    r"(q|quat|quaternion|orientation|qrs)([wxyz])": r"q\2",
-    r"rotvec([xyz])": r"r\1",
-    r"[rt](\d\d)": r"m\1",
-    r"theta|yaw|heading": "angle",
-    r"re|real": "x",
-    r"im|imag": "y",
-}
-_UNIT = re.compile(r"\[.*\]|\(.*\)|[ _]+(deg|degrees?|dd|rad|radians?)\b")
+        _euler("rx ry rz", sequence, by_axis=True)
+        if sequence
+        else Form("a rotation vector", _VECTOR, so3.exp, _FINITE, _VECTOR),
+        _euler("roll pitch angle", "xyz" if sequence in (None, "?") else sequence, by_axis=True),
+        _euler("rotx roty rotz", sequence or "?", by_axis=True),
+        _euler("phi angle psi", sequence or "?", by_axis=True),
+        _euler("angle1 angle2 angle3", sequence or "?", by_axis=False),
+        _euler("phi1 phi phi2", sequence or "?", by_axis=False),
+    ]
 
 
-def forms_of(space: Space) -> list[Form]:
-    plain = (
-        "the matrix is in the group" if isinstance(space, Group) else "the point is on the space"
-    )
-    return _FORMS.get(space) or _entries(space.shape, plain)
-
-
-def written_names(space: Space) -> tuple[str, ...]:
-    return (
-        tuple("xyz"[: space.shape[0]])
-        if space in (sphere, half_plane)
-        else entry_names(space.shape)
-    )
-
-
-def role_of(heading: str) -> str:
-    """What a column's heading means, whatever its letter case, punctuation and unit."""
-    name = re.sub(r"[\W_]", "", _UNIT.sub("", heading.lower()))
-    for pattern, role in _ALIASES.items():
-        if match := re.fullmatch(pattern, name):
-            return match.expand(role)
-    return name
-
-
-def unit_factor(heading: str, role: str) -> float:
-    """Latitude and longitude are in degrees and other angles in radians, unless the heading says."""
-    unit = match.group() if (match := _UNIT.search(heading.lower())) else ""
-    if role in ("lat", "lon"):
-        return math.degrees(1) if "rad" in unit else 1.0
-    return math.radians(1) if "deg" in unit or "°" in unit else 1.0
+def forms_of(space: Space, sequence: str | None = None) -> list[Form]:
+    """In order of preference. `sequence` is that of any Euler angles, as SciPy spells it."""
+    if space is sphere:
+        rule = "a point of the sphere has length 1"
+        return [PLACE, Form("a unit vector", ("x", "y", "z"), lambda c: c, rule)]
+    if space is half_plane:
+        return [Form("a point", ("x", "y"), lambda c: c, "y is positive")]
+    if space is so2:
+        return [*_PLANE_TURNS, *_entries((2, 2), _ROTATION)]
+    if space is se2:
+        return [*(_moved(("x", "y"), turn) for turn in _PLANE_TURNS), *_entries((3, 3), _POSE)]
+    if space is so3:
+        return [
+            *_turns(sequence),
+            *_entries((4, 4), _ROTATION, lambda m: m[:, :3, :3]),
+            *_entries((3, 4), _ROTATION, lambda m: m[:, :, :3]),
+            *_entries((3, 3), _ROTATION),
+            _quaternion("x y z w"),
+        ]
+    if space is se3:
+        turns = (*_turns(sequence), *_entries((3, 3), _ROTATION))
+        moved = (_moved(("x", "y", "z"), turn) for turn in turns)
+        return [*_entries((4, 4), _POSE), *_entries((3, 4), _POSE, _pose), *moved]
+    if space is sl2:
+        return _entries((2, 2), "the determinant is 1")
+    rule = "the matrix is in the group" if isinstance(space, Group) else "the point is on the space"
+    forms = _entries(space.shape, rule)
+    if isinstance(space, Power) and space.factor is so2:
+        angles = tuple(f"angle{i + 1}" for i in range(space.count))
+        forms.append(Form("angles", angles, lambda c: so2.exp(c[..., None]), _FINITE, angles))
+    return forms

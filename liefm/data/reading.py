@@ -1,105 +1,176 @@
 """Reads points from .npy and delimited text."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from liefm.data.columns import by_name, choose
-from liefm.data.table import Table
+from liefm.data import arrays, text
+from liefm.data.collecting import Collector
+from liefm.data.columns import OPTION, choose, is_sequence, names_a_form, position
+from liefm.data.forms import forms_of
+from liefm.data.rows import Batch, Rows
+from liefm.data.table import Table, find_table
+from liefm.data.units import Column, measured
 from liefm.files import FilePath
-from liefm.geometry import BUILT_IN, Space
-from liefm.geometry.base import ROUNDED
+from liefm.geometry import BUILT_IN, Space, se2, se3, so3, sphere
 
-_CHUNK = 2**18  # rows converted at a time, to bound the float64 working memory
-
-
-def _points(
-    rows: Tensor,
-    convert: Callable[[Tensor], Tensor],
-    space: Space,
-    dtype: torch.dtype,
-    blame: Callable[[int], str],
-) -> Tensor:
-    if not len(rows):
-        raise ValueError("there are no points")
-    points = torch.empty(len(rows), *space.shape, dtype=dtype, device="cpu")
-    good = torch.empty(len(rows), dtype=torch.bool, device="cpu")
-    for some, out, fine in zip(*(x.split(_CHUNK) for x in (rows, points, good)), strict=True):
-        rough = convert(some.double())
-        fine.copy_(space.contains(rough, ROUNDED))
-        if fine.all():
-            # Points that need no repair keep their bits, so a written file reads back as it was.
-            exact = space.contains(rough, 8 * torch.finfo(dtype).eps)
-            out.copy_(rough.where(exact[(..., *[None] * len(space.shape))], space.normalize(rough)))
-            fine.copy_(space.contains(out))
-    if not good.all():
-        bad = (~good).nonzero()
-        raise ValueError(f"{blame(int(bad[0]))} ({len(bad)} of {len(rows)} rows are bad)")
-    return points
+_SKIP_OPTION = "--skip-bad-rows (skip_bad_rows=True in Python)"
+_CONTEXT_OPTION = "--context (context= in Python)"
 
 
-def _read_array(path: Path, space: Space, dtype: torch.dtype) -> Tensor:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"this is not a whole .npy file of numbers ({error})") from None
-    if array.dtype.kind not in "fiu" or array.shape[1:] != space.shape:
-        wanted = ", ".join(map(str, ("N", *space.shape)))
-        raise ValueError(
-            f"{space.name} takes real numbers of shape ({wanted}), got {array.dtype} {array.shape}"
-        )
-    rows = torch.from_numpy(
-        np.array(array, np.float32 if array.dtype == np.float32 else np.float64)
-    )
-    return _points(
-        rows, lambda x: x, space, dtype, lambda row: f"row {row} is not a point of {space.name}"
-    )
+@dataclass(frozen=True)
+class Dataset:
+    """What was read from a file.
+
+    `points` is (N, *space.shape). `context` is (N, len(context_names)) in float64, or None.
+    `summary` says in a line which columns and units were taken. The last two count the rows that
+    were left out.
+    """
+
+    points: Tensor
+    context: Tensor | None
+    context_names: tuple[str, ...]
+    summary: str
+    rows_without_coordinates: int
+    bad_rows: int
 
 
-def _read_text(path: Path, space: Space, columns: str | None, dtype: torch.dtype) -> Tensor:
+def _find_table(start: str, space: Space, columns: str | None) -> Table:
+    own = forms_of(space)
+    known = [form for other in (sphere, se2, so3, se3) for form in forms_of(other)]
     named = {item.rpartition("=")[2].strip().lower() for item in (columns or "").split(",")}
+    named = {name for name in named if name and not name.isdecimal()}
 
-    def recognises(cells: list[str]) -> bool:
-        if not columns:
-            return by_name(space, cells) is not None
-        return not any(map(str.isdecimal, named)) and named <= {cell.lower() for cell in cells}
+    def by_user(cells: Sequence[str]) -> bool:
+        return bool(named) and named <= {cell.lstrip("#% ").lower() for cell in cells}
 
-    table = Table(path, recognises)
-    choice = choose(space, columns, table.headings, table.width, table.separator in " \t")
-    numbers, records = table.numbers(choice.indices)
-    numbers *= choice.factors
+    return find_table(start, [partial(names_a_form, own), by_user], partial(names_a_form, known))
 
-    def blame(row: int) -> str:
-        line, cells = table.locate(int(records[row]))
-        values = [cells[i].strip()[:40] if i < len(cells) else "" for i in choice.indices]
-        for role, text, number in zip(choice.form.roles, values, numbers[row], strict=True):
-            if not np.isfinite(number):
-                return f"line {line}: {role} is {repr(text) + ', not a finite number' if text else 'missing'}"
-        return f"line {line}: ({', '.join(values)}) is impossible, as {choice.form.rule}"
 
-    return _points(torch.from_numpy(numbers), choice.form.convert, space, dtype, blame)
+def _label(table: Table, index: int) -> str:
+    return (table.headings[index] if table.headings else "") or str(index + 1)
+
+
+def _summary(table: Table, found: Collector, context: Sequence[str]) -> str:
+    labels = [_label(table, column.index) for column in found.columns]
+    listed = ", ".join(labels if len(labels) < 8 else [*labels[:2], "...", labels[-1]])
+    units = " and ".join(dict.fromkeys(column.unit for column in found.columns if column.unit))
+    backward = {"lat": ", with south positive", "lon": ", with west positive"}
+    return (
+        f"{found.count} points from column{'s' * (len(labels) > 1)} {listed}, "
+        f"as {found.form.title}{f' in {units}' if units else ''}"
+        + "".join(backward[column.role] for column in found.columns if column.factor < 0)
+        + (f"; the context is {', '.join(context)}" if context else "")
+    )
+
+
+def _collect(found: Collector, batches: Iterator[Batch], skip_bad_rows: bool) -> None:
+    for batch in batches:
+        found.add(batch)
+        if found.bad.count and not skip_bad_rows:
+            rows = f"{'' if batch.ends_the_file else 'the first '}{found.bad.count + found.count}"
+            raise ValueError(
+                f"{found.bad.first} ({found.bad.count} of {rows} rows are bad). "
+                f"{_SKIP_OPTION} leaves such rows out"
+                + ("" if found.count > found.bad.count else f", and {OPTION} picks other columns")
+            )
+
+
+def _warn_of_left_out(file: Path, found: Collector) -> None:
+    kinds = {"row{} without coordinates": found.without_coordinates, "bad row{}": found.bad}
+    for kind, rows in kinds.items():
+        if rows.count:
+            what = f"{rows.count} {kind.format('s' * (rows.count > 1))}"
+            warnings.warn(f"{file}: left out {what}, first on {rows.first}", stacklevel=3)
+
+
+def _check_options(space: Space | str, angles: str | None, euler: str | None) -> Space:
+    if angles not in (None, "degrees", "radians"):
+        raise ValueError(f'read: angles must be "degrees" or "radians", got {angles!r}')
+    if euler is not None and not is_sequence(euler):
+        raise ValueError(f"read: euler must be a sequence such as ZYX or xyz, got {euler!r}")
+    if not isinstance(space, Space) and space not in BUILT_IN:
+        raise ValueError(f"read: space must be one of {', '.join(BUILT_IN)}, got {space!r}")
+    return space if isinstance(space, Space) else BUILT_IN[space]
+
+
+def read_dataset(
+    path: FilePath,
+    space: Space | str,
+    columns: str | None = None,
+    dtype: torch.dtype | None = None,
+    *,
+    context: str | Sequence[str] = (),
+    angles: str | None = None,
+    euler: str | None = None,
+    skip_bad_rows: bool = False,
+) -> Dataset:
+    """`read`, with an account of what was read and left out.
+
+    `context` names further columns of numbers, by heading or by number from 1, as in "depth,mag".
+    """
+    space, file = _check_options(space, angles, euler), Path(path)
+    names = context.split(",") if isinstance(context, str) else context
+    is_array = file.suffix.lower() == ".npy"
+    try:
+        with closing(text.blocks(file)) as blocks:
+            if is_array:
+                array, table = arrays.open_array(file, space)
+            else:
+                table = _find_table(start := next(blocks, "\n"), space, columns)
+            indices = [position(name.strip(), table, _CONTEXT_OPTION) for name in names]
+            if len(set(indices)) < len(indices):
+                raise ValueError(f"{_CONTEXT_OPTION} names a column twice")
+            labels = tuple(_label(table, index) for index in indices)
+            choice = choose(space, table, columns, euler, taken=indices)
+            if set(indices) & set(choice.indices):
+                raise ValueError(f"{_CONTEXT_OPTION} names a column of the points themselves")
+            own = measured(table, choice, angles)
+            if is_array:
+                batches = arrays.batches(array, [*choice.indices, *indices], len(own))
+            else:
+                batches = Rows(table, own, list(map(Column, indices, labels))).batches(
+                    chain([start], blocks)
+                )
+            found = Collector(space, choice.form, own, dtype, "row" if is_array else "line")
+            _collect(found, batches, skip_bad_rows)
+            points = found.points()
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+    _warn_of_left_out(file, found)
+    return Dataset(
+        points,
+        found.context(),
+        labels,
+        _summary(table, found, labels),
+        found.without_coordinates.count,
+        found.bad.count,
+    )
 
 
 def read(
     path: FilePath,
     space: Space | str,
     columns: str | None = None,
-    dtype: torch.dtype = torch.float32,
+    dtype: torch.dtype | None = None,
+    *,
+    angles: str | None = None,
+    euler: str | None = None,
+    skip_bad_rows: bool = False,
 ) -> Tensor:
-    """The points in a file, as (N, *space.shape). docs/files.md lists the layouts and `columns`."""
-    if not isinstance(space, Space):
-        if space not in BUILT_IN:
-            raise ValueError(f"read: space must be one of {', '.join(BUILT_IN)}, got {space!r}")
-        space = BUILT_IN[space]
-    file = Path(path)
-    try:
-        if file.suffix.lower() != ".npy":
-            return _read_text(file, space, columns, dtype)
-        if columns:
-            raise ValueError("a .npy file holds whole points, so it has no columns to name")
-        return _read_array(file, space, dtype)
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+    """The points in a file, as (N, *space.shape). docs/files.md lists the layouts and `columns`.
+
+    With no `dtype` they are float32, or float64 if that would lose their digits. `angles` is
+    "degrees" or "radians", and `euler` a sequence as SciPy spells it: both overrule the file. Rows
+    without coordinates are left out with a warning, and so are bad ones under `skip_bad_rows`.
+    """
+    return read_dataset(
+        path, space, columns, dtype, angles=angles, euler=euler, skip_bad_rows=skip_bad_rows
+    ).points

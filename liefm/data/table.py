@@ -1,171 +1,285 @@
-"""Finds the table in a text file, past its title and comments, and reads its numbers."""
+"""Finds the table in the first lines of a text: its separator, its header and its first row."""
 
-import csv
-import io
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from statistics import mode
 
-import numpy as np
-from numpy.typing import NDArray
+from liefm.data import notes, parsing
+from liefm.data.cells import MISSING, Number, number
+from liefm.data.names import UNIT, name_of, words
+from liefm.data.records import split
 
-_SEPARATORS = ("\t", ";", "|", ",", " ")
-_HEAD = 200  # lines that are examined to find the table
-_NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
-_SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
-_COMMENT = re.compile(r'^[ \t]*"?#.*', re.MULTILINE)
+Recognises = Callable[[Sequence[str]], bool]
 
-
-def _cells(line: str, separator: str) -> list[str]:
-    line = line.replace("\t", " ").strip() if separator == " " else line
-    cells = [
-        cell.strip()
-        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+_SEPARATORS = "\t;|,"
+HEAD_ROWS = 200
+_LONGEST_NOTE = 2000
+# Comment marks, and the fences and rules of a table that was copied from a page.
+COMMENT = re.compile(r"""[\s"]*+(?:#+|%+|//|```|(?=.*[-=]{3})[-=+|:,;\s]++$)""")
+_CONTROL = re.compile(r"[\1-\10\16-\32]|(?:.\0){8}")  # as in pictures, archives and spreadsheets
 
 
-def _numbers(cells: Sequence[str]) -> int:
-    return sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
+@dataclass(frozen=True)
+class Export:
+    """A program's file in which only some lines are rows. `others` matches the rest."""
+
+    sign: str
+    headings: str
+    others: str
 
 
+_EXPORTS = [
+    Export(r"^VERTEX_SE3:QUAT\s", "tag id x y z qx qy qz qw", r"(?!VERTEX_SE3:QUAT )[A-Z]{3}"),
+    Export(r"^VERTEX_SE2\s", "tag id x y angle[rad]", r"(?!VERTEX_SE2 )[A-Z]{3}"),
+    # COLMAP's images.txt, where a line of points follows each pose.
+    Export(
+        r"^#\s*IMAGE_ID, QW, QX|\A\d+(?: \S+){7} \d+ \S+\.(?i:png|jpe?g)$",
+        "id qw qx qy qz tx ty tz camera name",
+        r"(?:\S++ \S++ -?\d++(?: |$))++$",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    text: str
+    cells: list[str]
+    comment: bool
+
+    @property
+    def numbers(self) -> list[bool]:
+        return [number(cell) is not None for cell in self.cells]
+
+
+@dataclass
 class Table:
-    """`recognises(cells)` says whether a line is a header that names the wanted columns."""
+    """What is known of a table before its rows are read. An array has only the first two."""
 
-    def __init__(self, path: Path, recognises: Callable[[list[str]], bool]) -> None:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        if "\0" in text[:4096]:
-            raise ValueError("this is not UTF-8 text: save it as CSV in UTF-8, or as .npy")
-        lines = (match.group() for match in re.finditer(r"^.*", text, re.MULTILINE))
-        self._head = dict(
-            islice(((n, s[:65536]) for n, s in enumerate(lines) if s.strip(' \t,;|"')), _HEAD)
-        )
-        self._rows = {n: line for n, line in self._head.items() if not _COMMENT.match(line)}
-        self.separator, self.start, self.headings = self._named(recognises) or self._unnamed()
-        body = [_cells(line, self.separator) for n, line in self._rows.items() if n >= self.start]
-        if not body:
-            raise ValueError("there are no rows of numbers")
-        self.width = len(self.headings) or mode(map(len, body))
-        self._commas = any("," in cell and _numbers([cell]) for cells in body for cell in cells)
-        self._text = text
+    width: int
+    sample: list[list[str]]  # the first rows, each of `width` cells
+    headings: list[str] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # the titles and comments above the rows
+    separator: str = ""
+    start: int = 0  # the first line below the header
+    spare: int = 0  # empty cells that end most rows
+    header: set[str] = field(default_factory=set)  # the records above `start`
+    others: str | None = None  # as in `Export`
+    doubts: dict[int, str] = field(default_factory=dict)  # lines above `start` that may be rows
 
-    def _named(self, recognises: Callable[[list[str]], bool]) -> tuple[str, int, list[str]] | None:
-        """The last recognised header above the first numbers. In a comment it must fit them exactly."""
-        for separator in _SEPARATORS:
-            found = None
-            for n, line in self._head.items():
-                cells = _cells(line.lstrip(" #") if n not in self._rows else line, separator)
-                below = next((_cells(s, separator) for m, s in self._rows.items() if m > n), [])
-                exact = n not in self._rows or separator == " "
-                if (len(below) == len(cells) or not exact) and recognises(cells):
-                    found = (separator, n + 1, cells)
-                elif n in self._rows and _numbers(cells) > max(1, len(cells) // 2):
-                    break
-            if found:
-                return found
-        return None
+    def column(self, index: int) -> list[str]:
+        """The sample's cells in a column, without the missing ones."""
+        return [row[index] for row in self.sample if row[index] not in MISSING]
 
-    def _unnamed(self) -> tuple[str, int, list[str]]:
-        def fit(separator: str) -> tuple[int, float]:
-            cells = [cell for line in self._rows.values() for cell in _cells(line, separator)]
-            return _numbers(cells), _numbers(cells) / max(1, len(cells))
+    def numbers(self, index: int) -> list[Number]:
+        return [found for found in map(number, self.column(index)) if found]
 
-        separator = max(_SEPARATORS, key=fit)
-        rows = {n: _cells(line, separator) for n, line in self._rows.items()}
-        widths = [len(cells) for cells in rows.values() if _numbers(cells)]
-        if not widths:
-            raise ValueError("there are no rows of numbers")
-        width = mode(widths)
-        # Only what could not be a damaged row counts as a title.
-        start = next(
-            n
-            for n, cells in rows.items()
-            if _numbers(cells) and (len(cells) == width or 2 * _numbers(cells) > len(cells))
-        )
-        above = [cells for n, cells in rows.items() if n < start][-1:]
-        return separator, start, above[0] if above and len(above[0]) == width else []
+    def numeric_columns(self) -> list[int]:
+        return [i for i in range(self.width) if any(map(number, self.column(i)))]
 
-    def _body(self) -> str:
-        """The text from the table's first line on, with comments made empty lines."""
-        text = self._text.split("\n", self.start)[-1]
-        return _COMMENT.sub("", text) if "#" in text else text
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each record's line and cells. It is slow, so only errors use it."""
-        lines = self._body().split("\n")
-        if self.separator == " ":
-            lines = [line.replace("\t", " ").strip() for line in lines]
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
-        return ((self.start + reader.line_num, cells) for cells in reader)
+def is_comment(record: str, cells: Sequence[str]) -> bool:
+    """Whether it is marked as one. A spreadsheet's #N/A is no such mark."""
+    return COMMENT.match(record) is not None and not (cells[0] in MISSING and "#" in cells[0])
 
-    def locate(self, record: int) -> tuple[int, list[str]]:
-        return next(islice(self._records(), record, None))
 
-    def _refuse_hidden_rows(self, columns: Sequence[int]) -> None:
-        """A label such as #12 in the first column would make its row look like a comment."""
-        text = (
-            self._text.split("\n", self.start)[-1] if 0 not in columns and "#" in self._text else ""
-        )
-        for match in _COMMENT.finditer(text):
-            cells = _cells(match.group(), self.separator)
-            if len(cells) == self.width and _numbers([cells[i] for i in columns]) == len(columns):
-                line = self.start + text.count("\n", 0, match.start()) + 1
-                raise ValueError(
-                    f"line {line} could be a comment or a row: delete it, or its leading #"
-                )
+def _head(text: str) -> str:
+    """The lines up to the last of the first rows."""
+    rows = 0
+    for line in re.finditer(r".+\n", text):
+        rows += not COMMENT.match(line.group())
+        if rows > HEAD_ROWS:
+            return text[: line.start()]
+    return text
 
-    def _refuse_long_rows(self) -> None:
-        for line, cells in self._records():
-            if any(cell.strip() for cell in cells[self.width :]):
-                raise ValueError(
-                    f"line {line} has {len(cells)} cells, but the table has {self.width} columns"
-                )
 
-    def numbers(self, columns: Sequence[int]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        """The columns, with NaN for what is not a number, and each row's record for `locate`."""
-        import pandas as pd
+def _rows(head: str, separator: str, others: str | None = None) -> list[_Row]:
+    (records,) = split([head], separator, others)
+    rows, parsed = [], parsing.cells(records, separator)
+    for line, text, cells in zip(records.lines.tolist(), records.texts(), parsed, strict=True):
+        label = text.startswith('"') and any(map(number, cells))  # as in "#12",30,40
+        if any(cells):
+            rows.append(_Row(line, text, cells, is_comment(text, cells) and not label))
+    return rows
 
-        self._refuse_hidden_rows(columns)
-        # A line of spare columns comes first, so that pandas takes the table's width from it.
-        counts = [
-            line.count(self.separator) for line in self._rows.values() if self.separator != " "
-        ]
-        spare = 1 + max([self.width, *counts])
-        try:
-            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                frame = pd.read_csv(
-                    io.BytesIO(
-                        (self.separator.join(map(str, range(spare))) + "\n" + self._body()).encode()
-                    ),
-                    sep=r"\s+" if self.separator == " " else self.separator,
-                    decimal="," if self._commas else ".",
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                    keep_default_na=False,
-                    na_values=[""],
-                )
-        except pd.errors.ParserError as error:
-            self._refuse_long_rows()
-            raise ValueError(str(error).strip()) from None
-        if not isinstance(frame.index, pd.RangeIndex) or frame.iloc[:, self.width :].notna().any(
-            axis=None
-        ):
-            self._refuse_long_rows()
-        frame = frame[frame.notna().any(axis=1)]
-        if len(frame) and any(_SUMMARY.fullmatch(str(cell).strip()) for cell in frame.iloc[-1]):
-            line = self.locate(int(frame.index[-1]))[0]
-            raise ValueError(f"line {line} looks like a total, not a point: delete or rename it")
-        result = np.empty((len(frame), len(columns)))
-        for k, i in enumerate(columns):
-            column = frame.iloc[:, i]
-            if column.dtype.kind not in "fiu":
-                column = (
-                    column.astype(str).str.strip().str.replace(",", ".").str.replace("\u2212", "-")
-                )
-            result[:, k] = pd.to_numeric(column, errors="coerce")
-        return result, frame.index.to_numpy()
+
+def _trimmed(cells: Sequence[str]) -> list[str]:
+    return list(cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)])
+
+
+def _with_groups(rows: list[_Row], index: int) -> list[str]:
+    """A row's cells, each after the names that span its column in the rows just above."""
+    headings = rows[index].cells
+    for k, row in enumerate(reversed(rows[:index]), 1):
+        if row.line != rows[index].line - k or len(row.cells) < 3 or row.comment:
+            break
+        group, spanned = "", []
+        for cell, heading in zip(row.cells + [""] * len(headings), headings, strict=False):
+            group = cell or group
+            spanned.append(f"{group} {heading}".strip() if heading else "")
+        headings = spanned
+    return headings
+
+
+def _named(rows: list[_Row], recognises: Recognises) -> tuple[_Row, list[str]] | None:
+    """The first header with rows below it. A comment counts only if it fits them exactly."""
+    found = None
+    for i, row in enumerate(rows):
+        if found and not row.comment and any(row.numbers) and not recognises(row.cells):
+            break
+        below = next((other for other in rows[i + 1 :] if not other.comment), row)
+        if row.comment and (len(below.cells) != len(row.cells) or (found and not found[0].comment)):
+            continue
+        names = _trimmed(row.cells)
+        if recognises(names) and len(set(names)) == len(names):
+            found = row, row.cells
+        elif not found and sum(bool(name_of(name).role) for name in names) > 1:
+            both = (_with_groups(rows, i), row.cells)
+            found = next(((row, headings) for headings in both if recognises(headings)), None)
+        elif recognises(names):
+            found = row, row.cells
+    return found
+
+
+def _is_units(cells: Sequence[str]) -> bool:
+    def is_unit(cell: str) -> bool:
+        said = words(cell)
+        return len(said) < 4 and not cell[:1].isdigit() and any(map(UNIT.fullmatch, said))
+
+    if all(re.fullmatch(r"|[(\[:]?-+[:)\]]?", cell) for cell in cells):
+        return True
+    # "1" is the unit of a plain number, as a dash is.
+    return any(map(is_unit, cells)) and not any(number(cell) for cell in cells if cell != "1")
+
+
+def _table(rows: list[_Row], separator: str, start: int, headings: list[str]) -> Table:
+    units: list[str] = []
+    below = (row for row in rows if row.line >= start) if headings else ()
+    for row in takewhile(lambda row: _is_units(row.cells), below):
+        cells = row.cells[1:] if separator == " " and row.cells[0] in "#%" else row.cells
+        if len(_trimmed(cells)) <= len(headings) <= len(cells) and not units:
+            units, start = cells, row.line + 1
+    rest = [row for row in rows if row.line >= start]
+    body = [row for row in rest if not row.comment] or [row for row in rest if any(row.numbers)]
+    if not body:
+        raise ValueError("there are no rows of numbers")
+    count = mode(len(row.cells) for row in body if any(row.numbers) or row is body[-1])
+    usual = [row.cells for row in body if len(row.cells) == count]
+    if headings and all(row.text.startswith('"') for row in body) and count == len(headings) + 1:
+        headings = ["", *headings] if usual[0][-1] else headings  # R leaves its row names unnamed
+    used = max(len(_trimmed(cells)) for cells in usual)
+    width = max(len(_trimmed(headings)), min(used, len(headings))) if headings else used
+    above = [row for row in rows if row.line < (body[0].line if headings else start)]
+    return Table(
+        width,
+        [(cells + [""] * width)[:width] for cells in usual],
+        [heading.lstrip("#% ") for heading in headings[:width]],
+        (units + [""] * width)[:width],
+        [row.text[:_LONGEST_NOTE] for row in above if row.cells != units],
+        separator,
+        start,
+        max(0, count - width),
+        {row.text for row in rows if row.line < start},
+    )
+
+
+def _below_header(rows: list[_Row], separator: str, header: _Row, headings: list[str]) -> Table:
+    table = _table(rows, separator, header.line + 1, headings)
+    if len(words(header.text)) <= len(words(" ".join(headings))):  # it says nothing more
+        table.notes = [note for note in table.notes if note != header.text[:_LONGEST_NOTE]]
+    numeric = set(table.numeric_columns())
+    pattern = [i in numeric for i in range(table.width)]
+    for row in rows if headings == header.cells else ():
+        if row.line < header.line and not row.comment and numeric and row.numbers == pattern:
+            table.doubts[row.line] = f" looks like a row, but the header is on line {header.line}"
+    return table
+
+
+def _headings_in(row: _Row, table: Table) -> Iterator[list[str]]:
+    """The headings that a title or comment could be giving to the table's columns."""
+    text = COMMENT.sub("", row.text[:_LONGEST_NOTE], 1) if row.comment else row.text
+    for names in notes.splits(text):
+        if len(names) == table.width or (len(names) == table.width - 1 and text.startswith('"')):
+            yield names
+    numeric = table.numeric_columns()
+    for run in notes.runs(text[:_LONGEST_NOTE]):
+        if len(run) == len(numeric):
+            placed = dict(zip(numeric, run, strict=True))
+            yield [placed.get(i, "") for i in range(table.width)]
+
+
+def _skip_column_numbers(table: Table, first: _Row) -> None:
+    """pandas writes 0, 1, 2, ... for columns with no names, after an empty cell for its index."""
+    indexed = not first.cells[0]
+    count = len(first.cells) - indexed
+    if count < 2 or first.cells[indexed:] != list(map(str, range(count))) or len(table.sample) < 2:
+        return
+    if count < 4 and not indexed:
+        if table.separator == " ":
+            return
+        table.doubts[first.line] = " could number the columns or be a point (then write 0 as 0.0)"
+    table.start, table.sample = first.line + 1, table.sample[1:]
+    if indexed:
+        table.sample = [["", *row[1:]] for row in table.sample]
+
+
+def _unnamed(candidates: dict[str, list[_Row]], wanted: Sequence[Recognises]) -> Table:
+    """Finds the rows by their numbers, and then looks above them for names."""
+
+    def fit(separator: str) -> tuple[int, float]:
+        numbers = [n for row in candidates[separator] if not row.comment for n in row.numbers]
+        return sum(numbers), sum(numbers) / max(1, len(numbers))
+
+    separator = max(candidates, key=fit)
+    rows = candidates[separator]
+    if not (counts := [len(r.cells) for r in rows if not r.comment and any(r.numbers)]):
+        raise ValueError("there are no rows of numbers")
+    count = mode(counts)
+
+    def is_title(row: _Row) -> bool:
+        """Only what could not be a damaged row is a title."""
+        numbers = sum(row.numbers)
+        fits = len(row.cells) == count and (numbers or MISSING.issuperset(row.cells))
+        return row.comment or not (fits or 2 * numbers > len(_trimmed(row.cells)))
+
+    above = list(takewhile(is_title, rows))
+    table = _table(rows, separator, rows[len(above)].line, [])
+    nearest = above[: -HEAD_ROWS - 1 : -1]
+    named = [(row, names) for row in nearest for names in _headings_in(row, table)]
+    for row, names in named:
+        if any(recognises(names) for recognises in wanted):
+            return _below_header(rows, separator, row, names)
+    # Headings that are not understood must still keep the columns from being guessed.
+    for row in nearest:
+        if not row.comment and len(_trimmed(row.cells)) in (count, table.width):
+            if not _is_units(row.cells) or row is above[0]:
+                return _below_header(rows, separator, row, row.cells)
+        elif not row.comment:
+            break
+    for row, names in named:
+        if any(name_of(name).role or name.lower() in ("east", "north") for name in names):
+            return _below_header(rows, separator, row, names)
+    _skip_column_numbers(table, rows[len(above)])
+    return table
+
+
+def find_table(text: str, wanted: Sequence[Recognises], familiar: Recognises) -> Table:
+    """Each of `wanted`, the best first, says whether some cells name the columns that are looked
+    for. `familiar` says whether they at least name those of another space."""
+    head = _head(text)
+    for export in _EXPORTS:
+        if re.search(export.sign, head, re.MULTILINE):
+            table = _table(_rows(head, " ", export.others), " ", 0, export.headings.split())
+            return replace(table, others=export.others)
+    candidates = {s: _rows(head, s) for s in _SEPARATORS if s in head}
+    for recognises in (*wanted, familiar):
+        for separator, rows in candidates.items():
+            if header := _named(rows, recognises):
+                return _below_header(rows, separator, *header)
+    if _CONTROL.search(text, 0, 256):
+        raise ValueError("this is not text: save it as CSV, or as .npy")
+    # Blanks part the words of any title, so with them the numbers must show where the rows start.
+    return _unnamed(candidates | {" ": _rows(head, " ")}, wanted)
