@@ -13,7 +13,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_avg_fn
 from torch.testing import assert_close
 
 import liefm
-from liefm import Euclidean, Power, Product, half_plane, se2, se3, sl2, so3, sphere
+from liefm import Euclidean, Power, Product, half_plane, se2, se3, sim3, sl2, so3, sphere
 
 UTM = torch.tensor([5e5, 5.4e6], dtype=torch.float64)
 
@@ -246,3 +246,31 @@ def test_the_loss_compiles_with_a_context_and_a_mask(adapted):
         torch.manual_seed(0)
         losses.append(loss(*given))
     assert_close(*losses)
+
+
+@pytest.mark.parametrize("method", ["group", "coordinates"])
+@pytest.mark.parametrize(("group", "order"), [(so3, "wxyz"), (se3, "xyzw")], ids=str)
+def test_a_flow_on_quaternions_is_the_flow_on_their_matrices(group, order, method, tmp_path):
+    form, points = group.quaternions(order), blobs(group, 200)
+    quaternions = form.from_matrix(points)
+    quaternions[::2, -4:] *= -1
+    flows = [liefm.Flow(space, method) for space in (group, form)]
+    for flow, data in zip(flows, (points, quaternions), strict=True):
+        liefm.fit(flow, data, 5, batch_size=32)
+    flows[1].save(tmp_path / "model")
+    want, got = flows[0], liefm.load(tmp_path / "model")
+    assert_close(form.to_matrix(got.sample(9, 2, 0)), want.sample(9, 2, 0), atol=1e-3, rtol=0)
+    values = got.log_prob(quaternions[:9], steps=2), want.log_prob(points[:9], steps=2)
+    assert_close(*values, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("turn", [0.1, 1.0])
+def test_a_flow_on_similarities_has_the_datas_density(turn):
+    spread = torch.tensor([1, 1, 1, turn, turn, turn, 0.3])
+    law, flow = liefm.Pushforward(Normal(torch.zeros(7), spread), sim3), liefm.Flow(sim3)
+    centre = sim3.exp(torch.tensor([50, 0, 9, 0.5, 0.2, 0, 2]))
+    liefm.fit(flow, sim3.compose(centre, law.sample((4000,))), 200, batch_size=256)
+    points, values = flow.sample_with_log_prob(500, 8, 0)
+    excess = values - law.log_prob(sim3.compose(sim3.inverse(centre), points))
+    assert 0 < excess.mean() < 0.6
+    assert (-excess).exp().mean().item() == pytest.approx(1, abs=0.15)

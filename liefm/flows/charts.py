@@ -4,11 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from liefm.flows import robust
-from liefm.geometry import Group, HomogeneousSpace, half_plane, sl2
-from liefm.geometry.groups import Rigid
+from liefm.geometry import Group, HomogeneousSpace, half_plane, sim3, sl2
+from liefm.geometry.poses import Motions
 
 # Further out in a hyperbolic space, a point's entries would soon overflow float32.
 _FARTHEST = 40.0
@@ -37,11 +36,23 @@ class Chart:
 
     width = 0.3
     widest_turn = math.inf  # of normal noise
+    scattered = [0]  # the coordinates whose widths the space's `scatter` takes
     flat = False  # whether the unbounded coordinates are translations
 
     def __init__(self, space: HomogeneousSpace) -> None:
         self.space, self.true_turns = space, space.compact
         self.turning = (space.compact,) * space.dim
+
+    def blocks(self) -> tuple[int, ...]:
+        """A number for each coordinate, the same for those that a rotation mixes."""
+        return tuple(map(int, self.turning))
+
+    def widths(self, like: Tensor) -> Tensor:
+        return like.new_full((self.space.dim,), self.width)
+
+    def anchor(self, centre: Tensor) -> Tensor:
+        """What `moved` takes to bring the base point to `centre`, or as near as keeps the measure."""
+        return self.space.lift(centre)
 
     def coordinates(self, x: Tensor) -> Tensor:
         return self.space.to_coordinates(x)
@@ -80,7 +91,7 @@ class Chart:
 
     def noise_width(self, turn: Tensor) -> Tensor:
         """The noise's width along each coordinate of the algebra, from that along angles."""
-        return torch.where(torch.tensor(self.turning, device=turn.device), turn, self.width)
+        return torch.where(torch.tensor(self.turning, device=turn.device), turn, self.widths(turn))
 
 
 class HalfPlaneChart(Chart):
@@ -95,15 +106,10 @@ class RigidChart(Chart):
 
     width, flat = 1.0, True
 
-    def __init__(self, space: Rigid) -> None:
+    def __init__(self, space: Motions) -> None:
         super().__init__(space)
         self.rotations, self.n = Chart(space.rotations), space.shape[0] - 1
-        self.turning, self.true_turns = space.angular, True
-
-    def pose(self, rotation: Tensor, translation: Tensor) -> Tensor:
-        top = torch.cat([rotation, translation.unsqueeze(-1)], -1)
-        last = functional.pad(torch.ones_like(top[..., :1, :1]), (self.n, 0))
-        return torch.cat([top, last], -2)
+        self.turning, self.true_turns, self.pose = space.angular, True, space.from_parts
 
     def coordinates(self, x: Tensor) -> Tensor:
         n = self.n
@@ -118,7 +124,7 @@ class RigidChart(Chart):
     def moved(self, g: Tensor, x: Tensor) -> Tensor:
         """Turns the rotation alone, so that the translation keeps its axes and their scales."""
         n = self.n
-        rotation = self.rotations.moved(g[..., :n, :n], x[..., :n, :n])
+        rotation = g[..., :n, :n] @ x[..., :n, :n]
         return self.pose(rotation, x[..., :n, n] + g[..., :n, n])
 
     def seen_from(self, g: Tensor, x: Tensor) -> Tensor:
@@ -129,6 +135,40 @@ class RigidChart(Chart):
         """The middle rotation alone, as a frame's shift takes the translation."""
         rotation = self.rotations.centre(points[..., : self.n, : self.n])
         return self.pose(rotation, torch.zeros_like(rotation[..., 0]))
+
+
+class SimilarityChart(RigidChart):
+    """The translation, the rotation's logarithm and then the scale's."""
+
+    scattered = [0, 1, 2, 6]
+
+    def blocks(self) -> tuple[int, ...]:
+        return (*super().blocks()[:6], 2)
+
+    def widths(self, like: Tensor) -> Tensor:
+        # A translation's body velocity grows exponentially with the last coordinate.
+        return like.new_tensor([self.width] * 6 + [0.25])
+
+    def _unscaled(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scale = torch.linalg.matrix_norm(x[..., :3, :3], keepdim=True) / math.sqrt(3)
+        return self.pose(x[..., :3, :3] / scale, x[..., :3, 3]), scale[..., 0]
+
+    def anchor(self, centre: Tensor) -> Tensor:
+        return self._unscaled(centre)[0]
+
+    def coordinates(self, x: Tensor) -> Tensor:
+        pose, scale = self._unscaled(x)
+        return torch.cat([super().coordinates(pose), scale.log()], -1)
+
+    def point(self, v: Tensor) -> Tensor:
+        scale = _bounded(v[..., 6:]).exp().unsqueeze(-1)
+        return self.pose(scale * self.rotations.point(v[..., 3:6]), v[..., :3])
+
+    def log_volume(self, v: Tensor) -> Tensor:
+        return super().log_volume(v[..., :6]) - 3 * v[..., 6]
+
+    def centre(self, points: Tensor) -> Tensor:
+        return super().centre(self._unscaled(points)[0])
 
 
 class PolarChart(Chart):
@@ -194,6 +234,6 @@ class PolarChart(Chart):
 
 
 def chart_for(space: HomogeneousSpace) -> Chart:
-    if isinstance(space, Rigid):
-        return RigidChart(space)
+    if isinstance(space, Motions):
+        return (SimilarityChart if space is sim3 else RigidChart)(space)
     return (PolarChart if space is sl2 else HalfPlaneChart if space is half_plane else Chart)(space)

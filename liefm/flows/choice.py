@@ -10,6 +10,7 @@ from liefm.flows.straight import Algebra, Ambient, Coordinates, Straight
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
 from liefm.geometry.groups import sl2
 from liefm.geometry.products import Euclidean, Power, Product
+from liefm.geometry.rotations import InQuaternions
 from liefm.geometry.spaces import half_plane
 
 METHODS = ("ambient", "algebra", "coordinates", "group", "invariant")
@@ -44,6 +45,10 @@ def method_for(
             return Factored(space, [build(factor) for factor in space.factors])
         if isinstance(space, Euclidean):
             return Straight(space, Frame(space.dim, freedom))
+        if isinstance(space, InQuaternions):  # q and -q are one point, and have one matrix
+            method = build(space.matrices)
+            method.quaternions = space
+            return method
         if not isinstance(space, HomogeneousSpace):
             raise TypeError(f"Flow: space must be a space such as liefm.sphere, got {space!r}")
         if name in (None, "invariant") and isinstance(space, CosetSpace):

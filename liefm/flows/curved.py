@@ -1,13 +1,11 @@
 """The methods whose state stays on the space, and moves along exponential curves."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from liefm.flows.charts import PolarChart
-from liefm.flows.frame import Frame, Freedom
+from liefm.flows.frame import Freedom
 from liefm.flows.method import Method, too_thin
 from liefm.flows.space_frames import CurvedFrame
 from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time
@@ -44,21 +42,24 @@ class OnGroup(Curved):
         self.base_space = space
         self.size, self.outputs = group.shape[0] ** 2, group.dim
 
-    def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
-        yield self.frame, self.base_space.lift(points)
+    def inward(self, points: Tensor) -> Tensor:
+        return self.base_space.lift(super().inward(points))
+
+    def outward(self, points: Tensor) -> Tensor:
+        return super().outward(self.base_space.project(points))
 
     def tidy(self, points: Tensor) -> Tensor:
         on_group = self.base_space is self.space
-        return self.frame.tidy(points) if on_group else self.base_space.normalize(points)
+        return super().tidy(points) if on_group else self.base_space.normalize(points)
 
     def encode(self, points: Tensor) -> Tensor:
-        return self.frame.encode(self.base_space.lift(self.frame.exact(points))).flatten(-2)
+        return super().encode(points).flatten(-2)
 
     def _matrix(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, self.space.shape)
 
     def decode(self, x: Tensor) -> Tensor:
-        return self.base_space.project(self.frame.decode(self._matrix(x)))
+        return super().decode(self._matrix(x))
 
     def noise(self, z: Tensor) -> Tensor:
         return self.frame.noise.sample(z).flatten(-2)

@@ -13,7 +13,8 @@ from liefm.flows.graphs import Replay, Solve
 from liefm.flows.networks import MLP
 from liefm.flows.solvers import Scheme
 from liefm.flows.straight import Straight
-from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space
+from liefm.geometry import Euclidean, Power, Product, Space
+from liefm.geometry.fused import Fused
 
 
 def _padded(x: Tensor, *shape: int) -> Tensor:
@@ -72,7 +73,7 @@ def _capturable(space: Space) -> bool:
         return all(map(_capturable, space.factors))
     if isinstance(space, Power):
         return _capturable(space.factor)
-    return isinstance(space, Euclidean) or space in BUILT_IN.values()
+    return isinstance(space, Euclidean | Fused)
 
 
 def replayed(

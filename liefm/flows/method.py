@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from liefm.flows.frame import Frame
 from liefm.geometry.base import HomogeneousSpace, Space, Time
+from liefm.geometry.rotations import InQuaternions
 
 
 class Method(nn.Module, ABC):
@@ -25,6 +26,7 @@ class Method(nn.Module, ABC):
     outputs: int
     directions: int
     draws: int
+    quaternions: InQuaternions | None = None  # the points' form, where states are made of matrices
     wraps = False  # whether several states stand for one point
 
     def __init__(self, space: Space) -> None:
@@ -34,19 +36,30 @@ class Method(nn.Module, ABC):
     def frames(self) -> list[Frame]:
         return [self.frame]
 
+    def inward(self, points: Tensor) -> Tensor:
+        """Points as the frame takes them."""
+        return points if self.quaternions is None else self.quaternions.to_matrix(points)
+
+    def outward(self, points: Tensor) -> Tensor:
+        return points if self.quaternions is None else self.quaternions.from_matrix(points)
+
     def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
         """Each frame, with the part of the points that it measures."""
-        yield self.frame, points
+        yield self.frame, self.inward(points)
 
     def tidy(self, points: Tensor) -> Tensor:
         """Puts rounded points back on the space."""
-        return self.frame.tidy(points)
+        return (
+            self.frame.tidy(points)
+            if self.quaternions is None
+            else self.quaternions.normalize(points)
+        )
 
     def encode(self, points: Tensor) -> Tensor:
-        return self.frame.encode(points)
+        return self.frame.encode(self.inward(self.frame.exact(points)))
 
     def decode(self, x: Tensor) -> Tensor:
-        return self.frame.decode(x)
+        return self.outward(self.frame.decode(x))
 
     @abstractmethod
     def noise(self, z: Tensor) -> Tensor: ...

@@ -32,7 +32,7 @@ class Noise(nn.Module):
     def __init__(self, space: HomogeneousSpace, asked: str | None, copies: tuple[int, ...]) -> None:
         super().__init__()
         self.space, self.asked = space, asked
-        self._open = next((i for i, turns in enumerate(chart_for(space).turning) if not turns), 0)
+        self.chart = chart_for(space)
         self.register_buffer("normal", torch.empty(copies, device="cpu"))
         self.register_buffer("centre", torch.empty(*copies, *space.group.shape, device="cpu"))
         self.register_buffer("width", torch.empty(*copies, space.dim, device="cpu"))
@@ -55,7 +55,7 @@ class Noise(nn.Module):
         return torch.where(chosen[(..., *[None] * rank)], normal(), uniform())
 
     def _scatter_width(self) -> Tensor:
-        return self.width[..., self._open : self._open + 1]
+        return torch.stack([self.width[..., i] for i in self.chart.scattered], -1)
 
     def sample(self, z: Tensor) -> Tensor:
         """Points, from (..., space.draws) standard normal numbers."""
@@ -79,7 +79,7 @@ class Noise(nn.Module):
             return space.scatter_log_prob(x, self._scatter_width())
         if space.compact and (self.width[chosen] < _NO_WRAP).all():
             v = space.to_coordinates(x)
-            normal = normal_log_prob(v, self.width) - chart_for(space).log_volume(v)
+            normal = normal_log_prob(v, self.width) - self.chart.log_volume(v)
             normal = normal.nan_to_num(-torch.inf, neginf=-torch.inf)
         else:
             normal = space.wrapped_log_prob(lambda v: normal_log_prob(v, self.width), x, _TURNS)
@@ -145,7 +145,7 @@ class LiftedFrame(_SpaceFrame):
 
     def _place(self, centre: Tensor | None, scale: Tensor) -> None:
         if centre is not None:
-            self.anchor.copy_(self.space.lift(self.tidy(centre)))
+            self.anchor.copy_(self.chart.anchor(self.tidy(centre)))
         super()._place(centre, scale)
 
 
@@ -158,8 +158,7 @@ class CurvedFrame(_SpaceFrame):
     width: Tensor
 
     def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
-        turning = chart_for(space).turning
-        super().__init__(space, space.dim, freedom, tuple(map(int, turning)))
+        super().__init__(space, space.dim, freedom, chart_for(space).blocks())
         self._add("width", torch.zeros(space.dim, device="cpu"))
         self.noise = Noise(space, noise, freedom.copies)
         if isinstance(self.chart, PolarChart):  # with no frame at all, a flow on SL(2) diverges
@@ -250,7 +249,7 @@ class CurvedFrame(_SpaceFrame):
         )
         self.anchor.copy_(centre.where(anchored[..., None, None], eye))
         self.width.copy_(
-            torch.where(self._turning(), _MAGNIFIED * magnified[..., None], chart.width)
+            torch.where(self._turning(), _MAGNIFIED * magnified[..., None], chart.widths(turn))
         )
         width = chart.noise_width(
             turn.clamp(max=chart.widest_turn).where(normal.unsqueeze(-1), 1.0)
@@ -268,5 +267,5 @@ class CurvedFrame(_SpaceFrame):
         turn = robust.root_mean_square(scale.where(turning, torch.nan), -1).nan_to_num(1.0)
         self._set_noise(self.anchor.clone(), normal, torch.zeros_like(normal), turn.unsqueeze(-1))
         if centre is not None:
-            self.anchor.copy_(self.space.lift(self.tidy(centre)))
-        self.scale.copy_(scale.where(~turning, 1.0))
+            self.anchor.copy_(self.chart.anchor(self.tidy(centre)))
+        super()._place(centre, scale.where(~turning, 1.0))

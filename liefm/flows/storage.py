@@ -16,10 +16,12 @@ from liefm.flows import migration
 from liefm.flows.flow import Flow
 from liefm.flows.frame import Freedom
 from liefm.flows.networks import MLP, FourierMLP
-from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space
+from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, se3, sim3, so3
 
 FORMAT_VERSION = 2
 _NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP}
+_QUATERNIONS = [group.quaternions(order) for group in (so3, se3) for order in ("xyzw", "wxyz")]
+_SPACES = BUILT_IN | {space.name: space for space in (sim3, *_QUATERNIONS)}
 _DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
 _FLOW = "flow."
 # A small network of your own may serve more copies than its file has numbers.
@@ -67,7 +69,7 @@ def _describe_space(space: Space) -> dict[str, Any]:
         return {"product": [_describe_space(factor) for factor in space.factors]}
     if isinstance(space, Euclidean):
         return {"euclidean": space.dim}
-    return {"name" if BUILT_IN.get(space.name) is space else "own": space.name}
+    return {"name" if _SPACES.get(space.name) is space else "own": space.name}
 
 
 def _build_space(description: dict[str, Any], numbers: int) -> Space:
@@ -79,7 +81,7 @@ def _build_space(description: dict[str, Any], numbers: int) -> Space:
         case {"euclidean": n} if n <= numbers:
             return Euclidean(n)
         case {"name": name}:
-            return BUILT_IN[name]
+            return _SPACES[name]
         case {"own": name}:
             raise _MissingObject(
                 f"its space, {name!r}, is your own: pass it as load(path, space=...)"

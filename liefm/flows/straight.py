@@ -5,12 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from liefm.flows.charts import chart_for
 from liefm.flows.frame import Frame, Freedom
 from liefm.flows.method import Method, too_thin
 from liefm.flows.solvers import add_scaled
 from liefm.flows.space_frames import LiftedFrame
 from liefm.geometry.base import Group, HomogeneousSpace, Space, Time, normal_log_prob
-from liefm.geometry.groups import Rigid
+from liefm.geometry.poses import Motions
 
 
 class Straight(Method):
@@ -50,7 +51,7 @@ class Lifted(Straight):
     def blocks(group: Group) -> tuple[int, ...]:
         """A number for each entry of the vector, the same for those that a rotation mixes."""
         n = group.shape[0]
-        if not isinstance(group, Rigid):
+        if not isinstance(group, Motions):
             return (0,) * n * n
         return ((0,) * (n - 1) + (1,)) * (n - 1) + (2,) * n
 
@@ -111,7 +112,7 @@ class Coordinates(Lifted):
 
     @staticmethod
     def blocks(group: Group) -> tuple[int, ...]:
-        return tuple(map(int, group.angular))
+        return chart_for(group).blocks() if isinstance(group, Motions) else (0,) * group.dim
 
     @staticmethod
     def flatten(group: Group, g: Tensor) -> Tensor:
@@ -133,4 +134,4 @@ class Coordinates(Lifted):
             return frame.exact(state_log_prob(frame.standardise(v))) + frame.log_determinant(v)
 
         # The data lies within a half turn, and one more turn each way reaches to three.
-        return self.space.wrapped_log_prob(log_prob, frame.anchored(points), turns=1)
+        return self.space.wrapped_log_prob(log_prob, frame.anchored(self.inward(points)), turns=1)
