@@ -47,7 +47,11 @@ def test_snippets(page, tmp_path, monkeypatch):
     assert "torch" in scope
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+# The pose graph trains nothing, and has a test of its own.
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "pose_graph.py"})
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_examples(path, tmp_path, monkeypatch):
     if "import zuko" in path.read_text():
         pytest.importorskip("zuko")
