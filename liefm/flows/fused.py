@@ -1,6 +1,7 @@
 """Runs one of liefm's own networks for inference, with everything that can be fused, fused."""
 
 import copy
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, Self, TypeGuard
 
@@ -45,6 +46,9 @@ class FusedNetwork:
         self.biases = (features.double() @ time.double().T).float() + biases[0]
         self.weights = [torch.cat([state, context], 1), *weights[1:]]
         self.plan = Plan.choose(state.device, rows, len(state), half)
+        # If every layer's memory were free at once, malloc would return it to the system, and the
+        # next layers would fault it in again. So the latest three stay held.
+        self._recent: deque[Tensor] = deque(maxlen=3 if state.is_cpu else 0)
         raw = not isinstance(model, FourierMLP)  # a raw state would lose too many digits in half
         self.layers = [
             Dense(w, b, i < len(weights) - 1, self.plan, raw and i == 0)
@@ -70,9 +74,9 @@ class FusedNetwork:
         return self.through_layers(h, self.biases[stage])
 
     def through_layers(self, h: Tensor, first_bias: Tensor) -> Tensor:
-        h = self.layers[0](h, first_bias)
-        for layer in self.layers[1:]:
-            h = layer(h)
+        for i, layer in enumerate(self.layers):
+            self._recent.append(h)
+            h = layer(h, None if i else first_bias)
         return h
 
 
