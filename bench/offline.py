@@ -1,6 +1,6 @@
 """Compiles the Triton kernels for sm_80 and sm_90 with no GPU, and reports on the machine code.
 
-python bench/offline.py {ops FAMILY | patterns | layouts | networks} [--json]
+python bench/offline.py {ops FAMILY | patterns | fused | layouts | networks} [--json]
 """
 
 import argparse
@@ -16,7 +16,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from liefm.codegen.program import PASSES
+from liefm import fuse, se3
+from liefm.codegen.program import PASSES, Pass
 from liefm.codegen.triton import Pattern, Tuning, Variant, source
 from liefm.formulas.scalar import DOUBLE, SINGLE
 from liefm.kernels import gpu, gpu_network
@@ -55,10 +56,12 @@ def build(kernel, types, settings, arch):
     }
 
 
-def build_op(step, precision, arch, patterns=None, rank=1, wide=False, tuning=gpu.tuning):
+def build_op(
+    step, precision, arch, patterns=None, rank=1, wide=False, tuning=gpu.tuning, real=None
+):
     patterns = patterns or (Pattern.PACKED,) * (len(step.inputs) + len(step.outputs))
     variant = Variant(step, precision, patterns, rank, wide, tuning)
-    real = f"fp{precision.bits}"
+    real = real or f"fp{precision.bits}"
     types = [real if p == Pattern.NUMBER else f"*{real}" for p in patterns if p != Pattern.UNUSED]
     if step.formula.is_mask:
         types[-1] = "*i1"
@@ -83,6 +86,20 @@ def patterns():
     return [
         build_op(PASSES["so3_retract_backward"], precision, arch, mixed, 3, wide)[1]
         for precision, arch, wide in itertools.product((SINGLE, DOUBLE), ARCHS, (False, True))
+    ]
+
+
+def fused():
+    """A pose graph's residual, its derivatives and its Jacobians, and half-precision operands."""
+    residual = fuse(se3, se3, se3)(
+        lambda Z, A, B: se3.difference(Z, se3.compose(se3.inverse(A), B))
+    )
+    values, jacobians = (
+        Pass(residual._plan(False, argnums)[0].formula) for argnums in (None, (1, 2))
+    )
+    steps = (values, values.derive(True), values.derive(False), jacobians)
+    return [build_op(step, SINGLE, 90)[1] for step in steps] + [
+        build_op(PASSES["se3_exp_backward"], SINGLE, 80, real=real)[1] for real in ("fp16", "bf16")
     ]
 
 
@@ -192,7 +209,7 @@ def networks():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["ops", "patterns", "layouts", "networks"])
+    parser.add_argument("what", choices=["ops", "patterns", "fused", "layouts", "networks"])
     parser.add_argument("family", nargs="*")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()

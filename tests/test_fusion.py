@@ -155,6 +155,17 @@ BODIES = {
         *(F.mse_loss(x, m[0]), F.huber_loss(x, m[1], delta=0.7), F.l1_loss(x, m[2])),
         F.smooth_l1_loss(x, m[0], reduction="none"),
     ),
+    "rarer ones": lambda x, m: (
+        *(
+            torch.addr(m, x, x),
+            torch.cdist(m, m + 1),
+            *m.aminmax(dim=0),
+            m.index_select(1, x.argmin()[None]),
+        ),
+        *(F.prelu(x, m[0, :1]), F.glu(m.repeat(2, 1), 0), F.softshrink(x), torch.fmax(x, m[0])),
+        torch.linalg.solve_triangular(m, m.T, upper=False, left=False, unitriangular=True),
+        vmap(torch.dot)(m, m),
+    ),
     "no gradient": _without_gradient,
     "constants": lambda x, m: (
         x * torch.tensor([1.0, 0.1, 3]) + torch.arange(3),
@@ -392,6 +403,35 @@ def test_closures_of_other_kinds():
     hidden = iter([torch.ones(3)])
     with pytest.raises(NotImplementedError, match="Pass it as an argument"):
         fuse((3,))(lambda x: x * next(hidden))(x)
+
+
+@no_compiling
+def test_an_outer_tensor_keeps_its_digits_and_follows_the_arguments_dtype():
+    focal, x = 1234.5, torch.full((4, 2), 1234.0)
+    fused = fuse((2,))(lambda x: focal - x)
+    assert_close(fused(x), torch.full((4, 2), 0.5))
+    focal = torch.full((2,), 1234.5, requires_grad=True)
+    for dtype in (torch.float16, torch.float64):
+        assert_close(fused(x.to(dtype)), torch.full((4, 2), 0.5, dtype=dtype))
+        assert torch.autograd.grad(fused(x.to(dtype)).sum(), focal)[0].tolist() == [4, 4]
+
+
+@no_compiling
+def test_a_first_call_inside_export_records_as_any_other():
+    class Module(torch.nn.Module):
+        def forward(self, v):
+            return fused(v)
+
+    fused, v = fuse((3,))(lambda v: 2 * so3.exp(v)), torch.randn(4, 3)
+    assert_close(torch.export.export(Module(), (v,)).module()(v), 2 * so3.exp(v))
+    assert len(fused._plans[False, None].recording.steps) < 30
+
+
+@no_compiling
+def test_sequences_and_powers():
+    body = liefm.Power(se3, 5)
+    g, f = poses(3, 5), lambda g: (se3.chain(g, [-1, 0, 0, 1, 3]), body.distance(g, g.flip(0)))
+    assert_close(fuse(body)(f)(g), vmap(f)(g))
 
 
 class Doubled(torch.autograd.Function):

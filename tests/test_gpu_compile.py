@@ -38,6 +38,10 @@ def test_strided_summed_and_number_operands_compile():
     assert not any(row["spilled"] for row in compiled("patterns"))
 
 
+def test_fused_functions_and_half_precision_compile():
+    assert [row for row in compiled("fused") if row["spilled"] or row["shared"] > 48 * 1024] == []
+
+
 def test_the_default_layout_touches_few_sectors():
     rows = compiled("layouts")
     for default in (row for row in rows if row["default"]):

@@ -16,4 +16,9 @@ env/bin/liefm info
 env/bin/liefm fit places.csv --space sphere -o model.safetensors --steps 50
 env/bin/liefm sample model.safetensors -n 100 -o samples.csv --plot samples.png
 env/bin/liefm score model.safetensors samples.csv --steps 4
+LIEFM_CACHE=$work/cache env/bin/python -W error::RuntimeWarning -c '
+import liefm, torch
+turned = liefm.fuse((3,), (3,))(lambda v, x: liefm.so3.exp(v) @ x)
+assert torch.equal(turned.jacobians(torch.zeros(3), torch.ones(3), argnums=1)[1], torch.eye(3))'
+ls cache/kernels/*.so
 ls env/lib/*/site-packages/liefm/py.typed

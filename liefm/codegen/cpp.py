@@ -24,18 +24,18 @@ _SPELLINGS = INFIX | {
 }
 
 # A compiler's time grows faster than a function's length, so long programs are cut into parts.
-_LONGEST, _PART = 3000, 400
+_LONGEST, _PART = 1500, 400
+_MOST_IN_REGISTERS = 200  # entries of all operands: more are transposed into memory
 
 
 def _constant(value: float) -> str:
     return f"splat<T>({repr(value).replace('nan', 'not_a_number').replace('inf', 'infinity')})"
 
 
-def _ways(step: Pass, program: Program) -> int:
+def _ways(program: Program) -> int:
     """Two vectors at a time fill the waits in one's chain of dependent steps, for up to 1.5 times
     the speed. Short programs have no such waits, and long ones run out of registers."""
-    size = program.size
-    return 1 if size < 60 or size > (700 if step.derivatives else _LONGEST) else 2
+    return 2 if 60 <= program.size <= 700 else 1
 
 
 def _inputs_read(program: Program) -> list[int]:
@@ -109,17 +109,15 @@ def _in_parts(step: Pass, program: Program) -> tuple[list[str], list[str]]:
         *(f"part{n}(f);" for n in range(len(parts))),
         *(f"{_store(step)}(p{i}, i, f.operand{i});" for i in written),
     ]
-    return [
-        f"struct Frame {{ {' '.join(packs)} Vec<T> kept[{kept + 1}]; }};",
-        *functions,
-    ], statements
+    frame = f"struct Frame {{ {' '.join(packs)} Vec<T> kept[{kept + 1}]; }};"
+    return [frame, *functions], statements
 
 
 def _version(step: Pass, scalar: str) -> list[str]:
     """A namespace with the pass's body for one type, and the `Version` that describes it."""
     program = build(step, _TYPES[scalar])
-    ways, entries = _ways(step, program), sum(map(math.prod, step.inputs + step.outputs))
-    if max(program.size, entries) > _LONGEST:
+    ways, entries = _ways(program), sum(map(math.prod, step.inputs + step.outputs))
+    if program.size > _LONGEST or entries > _MOST_IN_REGISTERS:
         (top, statements), ways, frame = _in_parts(step, program), 1, "sizeof(Frame)"
     else:
         side_by_side = zip(*(_statements(step, program, way) for way in range(ways)), strict=True)

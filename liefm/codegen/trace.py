@@ -10,6 +10,8 @@ from liefm.formulas.scalar import Precision, Primitive, Real, Scalar
 # Their arguments are plain data, not values on the tape. A variable is there to differentiate in,
 # and is 0 once that is done.
 LEAVES = ("input", "constant", "variable")
+# A program of this size would take the compiler some minutes.
+MOST_NODES = 600_000
 
 
 class Trace:
@@ -38,6 +40,11 @@ class Trace:
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Scalar(self, op, args)
+            if len(self._nodes) > MOST_NODES:
+                raise NotImplementedError(
+                    f"liefm: this derivative is too large for one kernel, at over {MOST_NODES:,} "
+                    "operations on numbers. Ask for fewer outputs or arguments at a time"
+                )
         return node
 
     def apply(self, op: str | Primitive, *args: Any) -> Scalar:

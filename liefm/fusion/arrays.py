@@ -143,6 +143,19 @@ _factors = _batched(_cholesky, "(n,n)->(n,n)")
 def _solve(a: Array, b: Array, left: bool = True, check_errors: bool = False) -> Array:
     if b.ndim == 1 or b.shape == a.shape[:-1]:
         return _solutions(a, b[..., None])
+    return _solve_matrix(a, b, left)
+
+
+def _solve_triangular(
+    a: Array, b: Array, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Array:
+    offset = int(unitriangular)
+    below = np.tri(a.shape[-1], k=-offset).astype(object)
+    triangle = a * (below.T if upper else below)
+    return _solve_matrix(triangle + offset * np.eye(a.shape[-1], dtype=object), b, left)
+
+
+def _solve_matrix(a: Array, b: Array, left: bool) -> Array:
     return _solutions(a, b) if left else _swapped(_solutions(_swapped(a), _swapped(b)))
 
 
@@ -165,6 +178,11 @@ def _gather(x: Array, dim: int, index: Array, sparse_grad: bool = False) -> Arra
         pick = each(lambda i, a, b, k=k: where(elementary.equal(i, k), a, b))
         result = pick(index, np.take(x, [k], dim), result)
     return result
+
+
+def _index_select(x: Array, dim: int, index: Array) -> Array:
+    x = np.moveaxis(x, dim, -1)
+    return np.moveaxis(_gather(x, -1, np.broadcast_to(index, (*x.shape[:-1], index.size))), -1, dim)
 
 
 def _layer_norm(x: Array, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Array:
@@ -205,6 +223,9 @@ ARRAYS: dict[str, Callable[..., Any]] = {
     "all": _reduction(lambda v: math.prod(map(nonzero, v))),
     "var": lambda *args, keepdim=False, **options: _reduction(_variance)(*args, **options),
     "std": lambda *args, **options: each(elementary.norm_root)(ARRAYS["var"](*args, **options)),
+    "aminmax": lambda x, **options: (ARRAYS["amin"](x, **options), ARRAYS["amax"](x, **options)),
+    "nansum": _reduction(lambda v: sum(where(x <= x, x, 0.0) for x in v)),
+    "count_nonzero": _reduction(lambda v: sum(map(nonzero, v))),
     "logsumexp": _reduction(_logsumexp),
     "linalg_vector_norm": lambda x, order=2, *args: _reduction(_norm)(x, *args, order=order),
     "norm": lambda x, order=2, *args: _reduction(_norm)(x, *args, order=order),
@@ -214,7 +235,13 @@ ARRAYS: dict[str, Callable[..., Any]] = {
     "_softmax": _along(_softmax),
     "_log_softmax": _along(lambda v: [x - _logsumexp(v) for x in v]),
     "native_layer_norm": _layer_norm,
+    "glu": lambda x, dim=-1: each(lambda a, b: a * elementary.sigmoid(b))(*np.split(x, 2, dim)),
     "gather": _gather,
+    "index_select": _index_select,
+    "addr": lambda x, a, b, **weights: _added_product(x, a[:, None], b[None], **weights),
+    "_cdist_forward": lambda x, y, order, mode: _reduction(_norm)(
+        x[..., None, :] - y[..., None, :, :], -1, order=order
+    ),
     "trace": np.trace,
     "linalg_cross": _cross,
     "_linalg_det": _determinants,
@@ -223,6 +250,7 @@ ARRAYS: dict[str, Callable[..., Any]] = {
     ),
     "linalg_inv_ex": lambda m, check_errors=False: _solutions(m, np.eye(m.shape[-1], dtype=object)),
     "_linalg_solve_ex": _solve,
+    "linalg_solve_triangular": _solve_triangular,
     "linalg_cholesky_ex": lambda m, upper=False, check_errors=False: (
         _swapped(_factors(_swapped(m))) if upper else _factors(m)
     ),

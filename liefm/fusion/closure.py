@@ -132,13 +132,13 @@ def _same(now: Any, then: Any) -> bool:
     if isinstance(then, _Kind):
         return then.fits(now)
     if isinstance(then, Tensor):
-        if is_dynamo_compiling():
+        if torch.compiler.is_compiling():
             torch._assert_async((now == then).all(), "a fused function's indices have changed")
             return True
         return now.device == then.device and torch.equal(now, then)
     if isinstance(then, np.ndarray):
         return is_dynamo_compiling() or (now.shape, now.tobytes()) == (then.shape, then.tobytes())
-    return now == then
+    return type(now) is type(then) and now == then
 
 
 @dataclass(frozen=True)

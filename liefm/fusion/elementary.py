@@ -33,7 +33,9 @@ def equal(a: Real, b: Real) -> Real:
 
 
 def nonzero(x: Real) -> Real:
-    is_flag = isinstance(x, Scalar) and x.op == "where" and x is flag(x.args[0])
+    if not isinstance(x, Scalar):
+        return float(x != 0)
+    is_flag = x.op == "where" and x is flag(x.args[0])
     return x if is_flag else where(abs(x) <= 0.0, 0.0, 1.0)
 
 
@@ -48,6 +50,11 @@ def _keeping_nan(x: Real, result: Real) -> Real:
 
 def _with_sign_of(x: Real, size: Real) -> Real:
     return where(x < 0.0, -size, size)
+
+
+def _is_negative(x: Real) -> Real:
+    """True for -0 too."""
+    return 1.0 / x + x < 0.0
 
 
 def sign(x: Real) -> Real:
@@ -288,10 +295,17 @@ ELEMENTWISE: dict[str, Callable[..., Real]] = {
     "addcmul": lambda x, a, b, value=1.0: x + value * a * b,
     "addcdiv": lambda x, a, b, value=1.0: x + value * a / b,
     "lerp": lambda a, b, t: a + t * (b - a),
+    "fmax": lambda a, b: where(a <= a, where(b <= b, maximum(a, b), a), b),
+    "fmin": lambda a, b: where(a <= a, where(b <= b, minimum(a, b), a), b),
+    "heaviside": lambda x, at_zero: where(abs(x) <= 0.0, at_zero, flag(x > 0.0)),
+    "signbit": lambda x: flag(_is_negative(x)),
     "neg": lambda x: -x,
     "abs": absolute,
     "sgn": sign,
-    "copysign": lambda a, b: absolute(a) * where(apply("div", 1.0, b) + b < 0.0, -1.0, 1.0),
+    "copysign": lambda a, b: (
+        absolute(a)
+        * (where(_is_negative(b), -1.0, 1.0) if isinstance(b, Scalar) else math.copysign(1, b))
+    ),
     "reciprocal": lambda x: 1.0 / x,
     "rsqrt": lambda x: 1.0 / sqrt(x),
     "pow": power,
@@ -304,6 +318,7 @@ ELEMENTWISE: dict[str, Callable[..., Real]] = {
     "exp2": lambda x: exp(math.log(2) * x),
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
+    "xlogy": lambda a, b: a * log(where(abs(a) <= 0.0, 1.0, b)),
     "logaddexp": lambda a, b: maximum(a, b) + softplus(-absolute(a - b)),
     "logit": lambda x, eps=None: log((p := clamp(x, eps, eps and 1 - eps)) / (1.0 - p)),
     "tan": lambda x: sin(x) / cos(x),
@@ -319,6 +334,9 @@ ELEMENTWISE: dict[str, Callable[..., Real]] = {
     "relu": lambda x: where(x <= 0.0, 0.0, x),
     "threshold": lambda x, limit, value: where(x <= limit, value, x),
     "leaky_relu": lambda x, slope=0.01: where(x > 0.0, x, slope * x),
+    "_prelu_kernel": lambda x, slope: where(x > 0.0, x, slope * x),
+    "hardshrink": lambda x, limit=0.5: where(abs(x) <= limit, 0.0, x),
+    "softshrink": lambda x, limit=0.5: x - clamp(x, -limit, limit),
     "hardtanh": lambda x, low=-1.0, high=1.0: where(x <= low, low, where(x >= high, high, x)),
     "hardsigmoid": lambda x: clamp(x + 3.0, 0.0, 6.0) / 6.0,
     "hardswish": lambda x: x * clamp(x + 3.0, 0.0, 6.0) / 6.0,

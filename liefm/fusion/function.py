@@ -26,12 +26,13 @@ from liefm.fusion.jacobians import input_shape, motion_of, with_jacobians
 from liefm.fusion.recording import Recording, record
 from liefm.geometry.base import Space
 from liefm.kernels.autograd import wrap
-from liefm.kernels.operands import cast
+from liefm.kernels.operands import OUTER
 
 Element = Space | Sequence[int]
 
 _MANY_RECORDINGS = 16
-_ops: dict[str, Callable[..., Any]] = {}  # by digest, so that equal programs share their kernels
+_Op = tuple[Formula, Callable[..., Any]]
+_ops: dict[str, _Op] = {}  # by digest, so that equal programs share their kernels
 _lock = threading.Lock()
 
 
@@ -56,6 +57,7 @@ class _Plan:
     """A recording, and the op that gives its outputs and then any Jacobians, as flat results."""
 
     recording: Recording
+    formula: Formula
     op: Callable[..., Any]
     is_plain: bool  # the op's result is the function's, as it stands
 
@@ -69,7 +71,7 @@ class FusedFunction:
         self._label = getattr(function, "__name__", type(function).__name__)
         self._shapes = tuple(map(_shape_of, elements))
         self._signature = _signature_of(function)
-        names = [f"x{i}" for i in range(len(elements))]
+        names = [f"argument {i}" for i in range(len(elements))]
         try:
             bound = self._signature.bind(*names).arguments
         except TypeError as error:
@@ -119,8 +121,8 @@ class FusedFunction:
         else:
             plan, live = self._plan(double, argnums)
         if live:
-            first = next(x for x in [args[i] for i in self._deciding] if isinstance(x, Tensor))
-            args = (*args, *[cast(x, first.device, first.dtype) if x.dim() else x for x in live])
+            device = next((x.device for x in args if isinstance(x, Tensor) and not x.is_cpu), "cpu")
+            args = (*args, *[x.to(device) for x in live])
         return plan, plan.op(*args)
 
     def _positional(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
@@ -153,11 +155,11 @@ class FusedFunction:
         )
         is_plain = recording.structure.is_leaf() and recording.dtypes[0].is_floating_point
         plan = self._plans[double, argnums] = _Plan(
-            recording, self._op(recording, argnums), is_plain
+            recording, *self._op(recording, argnums), is_plain
         )
         return plan, recording.closure.live(self.__wrapped__)
 
-    def _op(self, recording: Recording, argnums: tuple[int, ...] | None) -> Callable[..., Any]:
+    def _op(self, recording: Recording, argnums: tuple[int, ...] | None) -> _Op:
         function, outputs = partial(results_of, recording), recording.outputs
         meaning: list[object] = [self._label, self._names, argnums]
         if argnums is not None:
@@ -167,16 +169,14 @@ class FusedFunction:
             outputs += tuple(y + x for y in recording.outputs for x in inputs)
             meaning.append(motions)
         digest = _digest(recording, *meaning)
-        outer = [f"outer tensor {i}" for i in range(len(recording.inputs) - len(self._names))]
-        kinds = {f"operand{i}": shape for i, shape in enumerate(recording.inputs + outputs)}
-        takes, gives = tuple(kinds)[: len(recording.inputs)], tuple(kinds)[len(recording.inputs) :]
+        outer = [f"{OUTER} {i}" for i in range(len(recording.inputs) - len(self._names))]
+        takes, gives = (*self._names, *outer), tuple(f"output {i}" for i in range(len(outputs)))
+        shapes = dict(zip(takes + gives, recording.inputs + outputs, strict=True))
         name = f"fused_{re.sub('[^0-9A-Za-z]+', '_', self._label)}_{digest}"
-        formula = Formula(
-            name, self._label, function, (*self._names, *outer), takes, gives, kinds, True
-        )
+        formula = Formula(name, self._label, function, takes, takes, gives, shapes, True, False)
         with _lock:
             if digest not in _ops:
-                _ops[digest] = wrap(formula)
+                _ops[digest] = formula, wrap(formula)
         return _ops[digest]
 
     def __reduce__(self) -> Any:

@@ -71,7 +71,7 @@ class _Mover:
         if given == before:
             return result
         family, rule = family_of(formula), _RULES.get(formula.name.partition(".")[2])
-        if not (rule and isinstance(family, group.Group) and hasattr(family, "adjoint")):
+        if not (rule and isinstance(family, group.Group)):
             return None
         rest = [self.trace.zero] * family.shapes["tangent"][0]
         motions = [

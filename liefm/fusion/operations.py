@@ -23,6 +23,7 @@ _MOVES = {
     *("cat", "stack", "repeat", "flip", "roll", "rot90", "tril", "triu", "block_diag", "take"),
     *("index", "index_select", "gather", "index_put", "_index_put_impl", "index_copy", "scatter"),
     *("index_fill", "masked_select", "diag_embed", "diagonal_copy", "constant_pad_nd"),
+    *("replication_pad1d", "reflection_pad1d"),
     *("select_scatter", "slice_scatter", "select_backward", "slice_backward", "diagonal_backward"),
 }
 _MOVED = ("self", "tensors", "src", "source", "value", "values", "grad_output")
@@ -43,6 +44,11 @@ def tensors_in(x: Any) -> list[Tensor]:
     if isinstance(x, list | tuple | dict):
         return [z for y in (x.values() if isinstance(x, dict) else x) for z in tensors_in(y)]
     return [x] if isinstance(x, Tensor) else []
+
+
+def as_kernel(op: Any) -> Any:
+    """A first call inside `torch.export` must not record the form that is meant for exporters."""
+    return torch.ops.liefm.run.default if op is torch.ops.liefm.exported.default else op
 
 
 def _needs_no_rule(op: Any, name: str) -> bool:
@@ -96,7 +102,7 @@ class Operations(TorchDispatchMode):
         if private.forward_mode_enabled and not private.forward_mode_enabled():
             raise refusal("a custom autograd.Function or inference mode is not supported")
         if op.namespace == "liefm":
-            return self._call(op, name, args)
+            return self._call(op, args)
         if name in _MOVES and (moved := self._moved(op, args, kwargs)) is not None:
             shadows.write(result := op(*args, **kwargs), moved)
             return result
@@ -114,8 +120,11 @@ class Operations(TorchDispatchMode):
         ignored = {x.name for x in op._schema.arguments if x.is_out}
         ignored |= {"dtype", "layout", "device", "pin_memory", "memory_format"}
         options = {k: map_tensors(shadows.read, x) for k, x in kwargs.items() if k not in ignored}
-        with np.errstate(all="ignore"):
-            values = ARRAYS[name](*given, **options)
+        try:
+            with np.errstate(all="ignore"):
+                values = ARRAYS[name](*given, **options)
+        except (TypeError, ZeroDivisionError) as error:
+            raise refusal(f"{self.called} ({op}) is not supported with these arguments") from error
         if name in ("_to_copy", "copy") and (source := tensors_in(args)[-1]).is_floating_point():
             if not first.is_floating_point() and first.dtype != torch.bool:
                 values = each(elementary.trunc)(values)
@@ -157,9 +166,9 @@ class Operations(TorchDispatchMode):
         numbers = op(*list(given.values())[: len(args)], **{k: given[k] for k in kwargs})
         return np.array(entries, dtype=object)[numbers.long().numpy()]
 
-    def _call(self, op: Any, name: str, args: Any) -> Any:
+    def _call(self, op: Any, args: Any) -> Any:
         shadows, tape = self.shadows, self.shadows.tape
-        step, operands = library.called(op, args) or (None, ())
+        step, operands = library.called(as_kernel(op), args) or (None, ())
         if step is None or step.derivatives:
             raise refusal(f"{self.called} ({op}) is not supported. For derivatives, see .jacobians")
         results = launch.allocate(step, operands)
@@ -173,5 +182,9 @@ class Operations(TorchDispatchMode):
         for y, own in zip(results, places, strict=True):
             shadows.write(y, [tape.node("result", call, k) for call in calls for k in own])
         return (
-            list(results) if name == "run" else tuple(results) if len(results) > 1 else results[0]
+            list(results)
+            if as_kernel(op) is torch.ops.liefm.run.default
+            else tuple(results)
+            if len(results) > 1
+            else results[0]
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from torch.utils import _pytree as pytree
 from liefm.formulas.family import Shape
 from liefm.formulas.scalar import Scalar
 from liefm.fusion import closure
-from liefm.fusion.operations import Operations, map_tensors, tensors_in
+from liefm.fusion.operations import Operations, as_kernel, map_tensors, tensors_in
 from liefm.fusion.shadows import Shadows, refusal
 
 _READS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "tensor", "new_tensor"}
@@ -37,11 +38,10 @@ class _Calls(TorchFunctionMode):
     def stand_in_for(self, x: Tensor) -> Tensor:
         if id(x) in self.outer:
             return self.outer[id(x)][1]
-        try:
-            if x.untyped_storage() in self.shadows.made:
+        # The function's own `vmap` wraps its tensors, and a caller's transform wraps outer ones.
+        with suppress(RuntimeError):
+            if torch.func.debug_unwrap(x).untyped_storage() in self.shadows.made:
                 return x
-        except RuntimeError:  # it belongs to a transform
-            pass
         if id(x) not in self._paths:
             raise refusal(
                 f"the function uses an outer tensor of shape {tuple(x.shape)} that it could not "
@@ -70,7 +70,7 @@ class _Calls(TorchFunctionMode):
             raise refusal(f"{name} reads values into Python. Use torch.stack to join tensors")
         if name == "__get__" and call.__self__ is Tensor.data:
             return args[0].detach()
-        return call(*args, **kwargs)
+        return as_kernel(call)(*args, **kwargs)
 
 
 @dataclass(frozen=True)

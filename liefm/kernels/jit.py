@@ -9,8 +9,10 @@ import hashlib
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import tempfile
+import time
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -86,6 +88,9 @@ def _forget_oldest(folder: Path) -> None:
             total += status.st_size
             if total > _CACHE_BYTES:
                 path.unlink()
+        for path in folder.glob("tmp*"):  # left by a process that was killed while it compiled
+            if path.stat().st_mtime < time.time() - 3600:
+                shutil.rmtree(path)
 
 
 def _compile(compiler: str, options: list[str], source: str, folder: Path, key: str) -> int:

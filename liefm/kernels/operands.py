@@ -12,6 +12,8 @@ from liefm.formulas.family import Formula, Shape
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (torch.float32, torch.float64, *HALVES)
+# Starts the kind of an operand that a fused function closes over. It follows the others' dtype.
+OUTER = "outer tensor"
 
 
 def describe(shape: Sequence[int]) -> str:
@@ -59,8 +61,8 @@ def batch_shape(
 
 def principals(formula: Formula) -> list[int]:
     """The operands that decide the result's dtype. Scalars, such as times, do only on their own."""
-    shapes = formula.inputs
-    return [i for i, shape in enumerate(shapes) if shape] or list(range(len(shapes)))
+    given = [i for i, kind in enumerate(formula.takes) if not kind.startswith(OUTER)]
+    return [i for i in given if formula.shapes[formula.takes[i]]] or given
 
 
 def _leader(formula: Formula, operands: Sequence[Any]) -> int:
