@@ -1,15 +1,15 @@
-"""Euler angles in all 24 sequences, to and from quaternions (w, x, y, z).
+"""Euler angles in all 24 sequences.
 
 The sequence is an operand, so one kernel serves them all. Each is computed as extrinsic xyx or xyz,
-in a right-handed frame whose x and y are its first two axes. The way back is that of Bernardes and
-Viollet (2022), which is well conditioned at every angle.
+in a right-handed frame whose x and y are its first two axes.
 """
 
+from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
 from liefm.formulas.functions import atan2, cos, kinked_sqrt, require_angle, sin
-from liefm.formulas.linalg import Vector, add, dot, scale, select
+from liefm.formulas.linalg import Matrix, Vector, add, dot, scale, select, subtract, transpose
 from liefm.formulas.scalar import Real, either, precision, where
 
 
@@ -50,42 +50,68 @@ def _third(s: _Sequence, angle: Real) -> Real:
     return where(s.repeats, angle, where(s.odd, -angle, angle))
 
 
-def to_quaternion(angles: Vector, sequence: Real) -> Vector:
-    s = _decode(sequence)
+def _canonical(s: _Sequence, angles: Vector) -> Vector:
     for angle in angles:
         require_angle(angle)
-    first, second, third = scale(0.5, select(s.intrinsic, angles[::-1], angles))
-    third = _third(s, third)
-    w, x = scale(cos(second), [cos(first), sin(first)])
-    y, z = scale(sin(second), [cos(first), -sin(first)])
+    first, second, third = select(s.intrinsic, angles[::-1], angles)
+    return [first, second, _third(s, third)]
+
+
+def _out_of_frame(s: _Sequence, v: Vector) -> Vector:
+    x, (y, z) = v[0], select(s.odd, [-v[2], v[1]], v[1:])
+    return select(s.from_z, [y, z, x], select(s.from_y, [z, x, y], [x, y, z]))
+
+
+def _into_frame(s: _Sequence, v: Vector) -> Vector:
+    x, y, z = select(s.from_z, [v[2], *v[:2]], select(s.from_y, [*v[1:], v[0]], v))
+    return [x, *select(s.odd, [z, -y], [y, z])]
+
+
+def _both_sides(change: Callable[[_Sequence, Vector], Vector], s: _Sequence, m: Matrix) -> Matrix:
+    return transpose([change(s, column) for column in transpose([change(s, row) for row in m])])
+
+
+def to_quaternion(angles: Vector, sequence: Real) -> Vector:
+    """(w, x, y, z): the product of the three turns' quaternions, with its sign."""
+    s = _decode(sequence)
+    a, b, c = scale(0.5, _canonical(s, angles))
+    (w, x), (y, z) = scale(cos(b), [cos(a), sin(a)]), scale(sin(b), [cos(a), -sin(a)])
     turned = select(s.repeats, [-x, w, -z, y], [-z, -y, x, w])
-    w, x, y, z = add(scale(cos(third), [w, x, y, z]), scale(sin(third), turned))
-    y, z = select(s.odd, [-z, y], [y, z])
-    return [w, *select(s.from_z, [y, z, x], select(s.from_y, [z, x, y], [x, y, z]))]
+    q = add(scale(cos(c), [w, x, y, z]), scale(sin(c), turned))
+    return [q[0], *_out_of_frame(s, q[1:])]
 
 
-def _angle_of_product(p: Vector, q: Vector) -> Real:
-    return atan2(p[0] * q[1] + p[1] * q[0], p[0] * q[0] - p[1] * q[1])
+def to_matrix(angles: Vector, sequence: Real) -> Matrix:
+    s = _decode(sequence)
+    a, b, c = _canonical(s, angles)
+    top = [cos(b), sin(b) * sin(a), sin(b) * cos(a)]
+    middle = [0.0, cos(a), -sin(a)]
+    bottom = [-sin(b), cos(b) * sin(a), cos(b) * cos(a)]
+    # The last turn mixes the middle row with one of the others.
+    other = select(s.repeats, scale(-1.0, bottom), top)
+    mixed = subtract(scale(cos(c), other), scale(sin(c), middle))
+    rows = [
+        select(s.repeats, top, mixed),
+        add(scale(cos(c), middle), scale(sin(c), other)),
+        select(s.repeats, scale(-1.0, mixed), bottom),
+    ]
+    return _both_sides(_out_of_frame, s, rows)
 
 
-def from_quaternion(q: Vector, sequence: Real) -> Vector:
-    """At gimbal lock only a sum or a difference of two angles is known, and the third is 0."""
-    s, (w, x, y, z) = _decode(sequence), q
-    x, y, z = select(s.from_z, [z, x, y], select(s.from_y, [y, z, x], [x, y, z]))
-    y, z = select(s.odd, [z, -y], [y, z])
-    # Two complex numbers, whose angles are half the sum and half the difference of the outer two.
-    plus = select(s.repeats, [w, x], [w - y, x + z])
-    minus = select(s.repeats, [y, z], [w + y, z - x])
-    p, m = dot(plus, plus), dot(minus, minus)
-    root = 2.0 * kinked_sqrt(p * m)
-    second = atan2(*select(s.repeats, [root, p - m], [4.0 * (w * y - x * z), root]))
+def from_matrix(g: Matrix, sequence: Real, lock: Real = 0.0) -> Vector:
+    """Within rounding of gimbal lock, or within the angle `lock`, the third angle is 0.
 
-    lost = (3 * precision(p).eps) ** 2
-    no_plus, no_minus = p < lost * m, m < lost * p
-    sign = where(s.intrinsic, 1.0, -1.0)
-    plus = select(no_plus, [minus[0], sign * minus[1]], plus)
-    minus = select(no_minus, [plus[0], sign * plus[1]], minus)
-    first = _angle_of_product(plus, [minus[0], -minus[1]])
-    third = _third(s, _angle_of_product(plus, minus))
-    first, third = select(s.intrinsic, [third, first], [first, third])
-    return [first, second, where(either(no_plus, no_minus), 0.0, third)]
+    Near the lock the first angle is poorly known. The last is read from what remains once the first
+    is undone, so it makes up for that error, and the three still give g.
+    """
+    s = _decode(sequence)
+    m = _both_sides(_into_frame, s, g)
+    along, *first = select(s.repeats, m[0], m[2])  # the row that the last turn leaves alone
+    across = kinked_sqrt(dot(first, first))
+    locked = either(across <= 4 * precision(across).eps, across <= lock)
+    across = where(locked, 0.0, across)
+    sine, cosine = select(locked, select(s.intrinsic, [0.0, 1.0], [-m[1][2], m[1][1]]), first)
+    x, y, z = (row[1] * cosine - row[2] * sine for row in m)
+    a, c = atan2(sine, cosine), _third(s, atan2(where(s.repeats, z, -x), y))
+    b = atan2(*select(s.repeats, [across, along], [-along, across]))
+    return [where(s.intrinsic, c, a), b, where(locked, 0.0, where(s.intrinsic, a, c))]

@@ -2,7 +2,7 @@
 
 from liefm.formulas import series
 from liefm.formulas.functions import coefficients, polynomial
-from liefm.formulas.linalg import Matrix, Vector, add, cross, dot, scale, select, trace
+from liefm.formulas.linalg import Matrix, Vector, add, cross, dot, scale, scaled, select, trace
 from liefm.formulas.scalar import Real, precision, sqrt, where
 
 
@@ -25,15 +25,20 @@ def to_rotation_vector(q: Vector) -> Vector:
     return [4.0 * (u + u * excess) for u in p]
 
 
+def to_scaled_matrix(q: Vector) -> Matrix:
+    """The matrix of `x -> q x q*`: q's rotation, times its squared length."""
+    w, x, y, z = q
+    return [
+        [(w * w + x * x) - (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+        [2 * (x * y + w * z), (w * w + y * y) - (x * x + z * z), 2 * (y * z - w * x)],
+        [2 * (x * z - w * y), 2 * (y * z + w * x), (w * w + z * z) - (x * x + y * y)],
+    ]
+
+
 def to_matrix(q: Vector) -> Matrix:
     """The rotation of a quaternion of any moderate length."""
     w, x, y, z = q
-    r = 1.0 / ((w * w + x * x) + (y * y + z * z))
-    return [
-        scale(r, [(w * w + x * x) - (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)]),
-        scale(r, [2 * (x * y + w * z), (w * w + y * y) - (x * x + z * z), 2 * (y * z - w * x)]),
-        scale(r, [2 * (x * z - w * y), 2 * (y * z + w * x), (w * w + z * z) - (x * x + y * y)]),
-    ]
+    return scaled(1.0 / ((w * w + x * x) + (y * y + z * z)), to_scaled_matrix(q))
 
 
 def davenport(m: Matrix, shift: Real) -> Matrix:

@@ -3,7 +3,10 @@
 q and -q are one rotation. Products and exponentials keep their sign, and logarithms ignore it.
 """
 
-from liefm.formulas import quaternion
+from collections.abc import Sequence
+from typing import TypeVar
+
+from liefm.formulas import euler, quaternion
 from liefm.formulas.domain import ROUGHLY
 from liefm.formulas.family import op
 from liefm.formulas.functions import atan2, kinked_sqrt, require_squared_angle, stumpff
@@ -14,6 +17,7 @@ from liefm.formulas.scalar import Real, require
 from liefm.formulas.se3 import SE3
 from liefm.formulas.so3 import SO3
 
+T = TypeVar("T")
 ORDERS = ("xyzw", "wxyz")
 
 
@@ -24,11 +28,15 @@ class Quaternions(SpatialRotations):
     def __init__(self, order: str) -> None:
         self.name, self.order = f"so3_{order}", order
 
-    def quaternion(self, g: Vector) -> Vector:
+    def quaternion(self, g: Sequence[T]) -> list[T]:
+        """g as (w, x, y, z). `element` is the way back."""
         return [g[self.order.index(part)] for part in "wxyz"]
 
-    def element(self, q: Vector) -> Vector:
+    def element(self, q: Sequence[T]) -> list[T]:
         return [q["wxyz".index(part)] for part in self.order]
+
+    def from_angles(self, angles: Vector, sequence: Real) -> Vector:
+        return self.element(euler.to_quaternion(angles, sequence))
 
     def as_matrix(self, g: Vector) -> Matrix:
         return quaternion.to_matrix(self.quaternion(g))

@@ -44,14 +44,14 @@ class RotationMatrices(Rotations):
     def inverse(self, g: Matrix) -> Matrix:
         return transpose(g)
 
-    def _gram_error(self, g: Matrix) -> Matrix:
+    def gram_error(self, g: Matrix) -> Matrix:
         return [[dot(a, b) - float(i == j) for j, b in enumerate(g)] for i, a in enumerate(g)]
 
     def defects(self, g: Matrix) -> Vector:
-        return [x for i, row in enumerate(self._gram_error(g)) for x in row[: i + 1]]
+        return [x for i, row in enumerate(self.gram_error(g)) for x in row[: i + 1]]
 
     def restored(self, g: Matrix) -> Matrix:
-        correction = matmul([scale(0.5, row) for row in self._gram_error(g)], g)
+        correction = matmul([scale(0.5, row) for row in self.gram_error(g)], g)
         return [subtract(a, b) for a, b in zip(g, correction, strict=True)]
 
     @op("point point point point scalar -> moments", called="align")
@@ -75,14 +75,6 @@ class RotationMatrices(Rotations):
 class SpatialRotations(Rotations):
     """Rotations of space in any form. Coordinates are the rotation vector."""
 
-    @abstractmethod
-    def quaternion(self, g: Element) -> Vector:
-        """A multiple of g's quaternion (w, x, y, z), of moderate length."""
-
-    @abstractmethod
-    def element(self, q: Vector) -> Element:
-        """The rotation of a unit quaternion (w, x, y, z)."""
-
     def hat(self, v: Vector) -> Matrix:
         return skew(v)
 
@@ -101,10 +93,10 @@ class SpatialRotations(Rotations):
     def inverse_right_jacobian(self, v: Vector) -> Matrix:
         return jacobians.quadratic(skew(v), *jacobians.of_log(dot(v, v)))
 
+    @abstractmethod
     @op("angles sequence -> element", called="from_euler")
-    def from_angles(self, angles: Vector, sequence: Real) -> Element:
-        return self.element(euler.to_quaternion(angles, sequence))
+    def from_angles(self, angles: Vector, sequence: Real) -> Element: ...
 
     @op("element sequence -> angles", called="to_euler")
     def to_angles(self, g: Element, sequence: Real) -> Vector:
-        return euler.from_quaternion(self.quaternion(g), sequence)
+        return euler.from_matrix(self.as_matrix(g), sequence)

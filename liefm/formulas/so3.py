@@ -2,7 +2,7 @@
 
 from math import sqrt as root
 
-from liefm.formulas import igso3, quaternion
+from liefm.formulas import euler, igso3, quaternion
 from liefm.formulas.family import op
 from liefm.formulas.functions import (
     atan2,
@@ -35,16 +35,20 @@ from liefm.formulas.rotations import RotationMatrices, SpatialRotations
 from liefm.formulas.scalar import Real, both, detach, precision, require, sqrt, where
 
 
+def stiffness(s: Matrix) -> Matrix:
+    """Minus the Hessian of `<s, exp(v)>` at v = 0."""
+    return [
+        [float(i == j) * trace(s) - 0.5 * (s[i][j] + s[j][i]) for j in range(3)] for i in range(3)
+    ]
+
+
 class SO3(RotationMatrices, SpatialRotations):
     name = "so3"
     shapes = group_shapes(n=3, dim=3, point=3)
     shapes |= {"quaternion": (4,), "6d": (6,), "angles": (3,), "sequence": (), "moments": (16,)}
 
-    def quaternion(self, g: Matrix) -> Vector:
-        return quaternion.from_matrix(g)
-
-    def element(self, q: Vector) -> Matrix:
-        return quaternion.to_matrix(q)
+    def from_angles(self, angles: Vector, sequence: Real) -> Matrix:
+        return euler.to_matrix(angles, sequence)
 
     def exp(self, v: Vector) -> Matrix:
         """Rodrigues: `I + c_1 K + c_2 K^2` with `K = hat(v)`."""
@@ -95,10 +99,7 @@ class SO3(RotationMatrices, SpatialRotations):
 
     def _newton_step(self, s: Matrix) -> Vector:
         """Half the turn that maximises `<s, R>` to second order, or 0 where it is not unique."""
-        h = [
-            [float(i == j) * trace(s) - 0.5 * (s[i][j] + s[j][i]) for j in range(3)]
-            for i in range(3)
-        ]
+        h = stiffness(s)
         adjugate = [cross(h[1], h[2]), cross(h[2], h[0]), cross(h[0], h[1])]
         det = dot(h[0], adjugate[0])
         floor = 256 * precision(det).eps * trace(s)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -71,6 +71,14 @@ def newton(
     return mean
 
 
+class Alignment(NamedTuple):
+    """`x -> scale rotation x + shift`. The scale is (..., 1), or None if it was not asked for."""
+
+    rotation: Tensor
+    shift: Tensor | None
+    scale: Tensor | None
+
+
 def align(
     call: str,
     rotations: Any,
@@ -79,8 +87,8 @@ def align(
     weights: Tensor | None,
     shift: bool = False,
     scale: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """The A = s R and t that take x nearest to y, by the method of Kabsch and Umeyama.
+) -> Alignment:
+    """The motion that takes x nearest to y, by the method of Kabsch and Umeyama.
 
     The sums are in float64. A nearly straight track's width enters them squared, and in float32
     it would be lost below 1/3000 of the length.
@@ -98,15 +106,16 @@ def align(
     sums = rotations._sums(x0, y0, x, y, portions)
     mean_x, mean_y, spread, covariance = sums.split([size, size, 1, size * size], -1)
     covariance = covariance.unflatten(-1, (size, size))
-    if not shift:
-        return rotations.normalize(covariance).to(dtype), x0
-    covariance = covariance.addcmul(mean_y.unsqueeze(-1), mean_x.unsqueeze(-2), value=-1)
-    a = rotations.normalize(covariance)
-    centre = rotations.act(a, mean_x + x0.squeeze(-2))
+    if shift:
+        covariance = covariance.addcmul(mean_y.unsqueeze(-1), mean_x.unsqueeze(-2), value=-1)
+    r, t, s = rotations.normalize(covariance), None, None
     if scale:
-        s = (a * covariance).sum((-2, -1)).unsqueeze(-1) / (spread - mean_x.square().sum(-1, True))
-        a, centre = s.unsqueeze(-1) * a, s * centre
-    return a.to(dtype), (mean_y + y0.squeeze(-2) - centre).to(dtype)
+        spread = spread - mean_x.square().sum(-1, keepdim=True) if shift else spread
+        s = (r * covariance).sum((-2, -1)).unsqueeze(-1) / spread
+    if shift:
+        centre = rotations.act(r, mean_x + x0.squeeze(-2))
+        t = (mean_y + y0.squeeze(-2) - (centre if s is None else s * centre)).to(dtype)
+    return Alignment(r.to(dtype), t, None if s is None else s.to(dtype))
 
 
 def _heaviest(points: Tensor, weights: Tensor | None) -> Tensor:

@@ -1,7 +1,7 @@
 """Groups and spaces whose methods are the fused kernels of a family of formulas."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,11 +16,15 @@ from liefm.kernels.scan_autograd import Scanner
 from liefm.kernels.sums import summed
 
 _FAMILIES = {family.name: family for family in EVERY_FAMILY}
-_kernel = cache(wrap)
+kernel = cache(wrap)  # a formula is registered once, however many groups share it
 
 
 class Kernels:
     """One family's ops, as attributes."""
+
+    def __init__(self, formulas: Mapping[str, Formula]) -> None:
+        for name, formula in formulas.items():
+            setattr(self, name, kernel(formula))
 
     if TYPE_CHECKING:
 
@@ -34,7 +38,7 @@ def _method(owner: type, declared: Callable[..., Any], formula: Formula) -> Call
     `torch.compile` would count the calls of every op as recompilations of one function.
     """
     name, parameters = declared.__name__, ", ".join(formula.parameters)
-    scope = {"kernel": _kernel(formula)}
+    scope = {"kernel": kernel(formula)}
     exec(f"def {name}(self, {parameters}): return kernel({parameters})", scope)
     method = scope[name]
     method.__defaults__, method.__module__ = declared.__defaults__, owner.__module__
@@ -57,12 +61,13 @@ class Fused(HomogeneousSpace):
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             return
-        family, cls._ops = _FAMILIES[cls.name], Kernels()
-        for name, declared in family.declarations().items():
-            formula = FORMULAS[f"{family.borrowed.get(name, cls.name)}.{name}"]
-            setattr(cls._ops, name, _kernel(formula))
-            if not vars(declared)["op"].called:
-                setattr(cls, name, _method(cls, declared, formula))
+        family = _FAMILIES[cls.name]
+        declared = family.declarations()
+        formulas = {op: FORMULAS[f"{family.borrowed.get(op, cls.name)}.{op}"] for op in declared}
+        cls._ops = Kernels(formulas)
+        for op, declaration in declared.items():
+            if not vars(declaration)["op"].called:
+                setattr(cls, op, _method(cls, declaration, formulas[op]))
 
     def __init__(self) -> None:
         self._total_pull = self._summed("pull")

@@ -18,8 +18,10 @@ class Motions(FusedGroup):
         x and y are (..., N, 3), or (..., N, 2) in the plane, and weights (..., N).
         """
         call = f"{self.name}.align"
-        parts = averages.align(call, self.rotations, x, y, weights, shift=True, scale=self is sim3)
-        return self.from_parts(*parts)
+        r, t, s = averages.align(
+            call, self.rotations, x, y, weights, shift=True, scale=self is sim3
+        )
+        return self.from_parts(r if s is None else s.unsqueeze(-1) * r, t)
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
         n = self.translations

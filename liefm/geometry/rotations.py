@@ -32,7 +32,7 @@ class RotationMatrices(FusedGroup):
 
         x and y are (..., N, 3), or (..., N, 2) in the plane, and weights (..., N).
         """
-        return averages.align(f"{self.name}.align", self, x, y, weights)[0]
+        return averages.align(f"{self.name}.align", self, x, y, weights).rotation
 
 
 class SO2(RotationMatrices):
