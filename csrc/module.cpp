@@ -131,8 +131,8 @@ class Kernel {
   }
 };
 
-void connect(nb::handle module, nb::handle empty_strided_cpu, nb::tuple watch_questions, nb::tuple watch_switches,
-             uintptr_t parallel_for_address, nb::handle launcher, nb::handle compiler) {
+void connect(nb::handle module, nb::handle empty_strided_cpu, nb::handle empty_large, nb::tuple watch_questions,
+             nb::tuple watch_switches, uintptr_t parallel_for_address, nb::handle launcher, nb::handle compiler) {
   const auto keep = [](nb::object object) { return object.release(); };
   const auto word = [](const char* text) { return Torch::checked(PyUnicode_InternFromString(text)).release(); };
   const nb::object tensor = module.attr("Tensor"), capsule = tensor.attr("__dlpack_c_exchange_api__");
@@ -145,6 +145,7 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, nb::tuple watch_qu
            keep(tensor),
            keep(module.attr("nn").attr("Parameter")),
            empty_strided_cpu.inc_ref(),
+           empty_large.inc_ref(),
            keep(module.attr("is_grad_enabled")),
            word("is_neg"),
            word("storage_offset"),
@@ -166,7 +167,7 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, nb::tuple watch_qu
 NB_MODULE(_native, m) {
   using namespace liefm;
   nb::set_leak_warnings(false);  // torch's dispatcher holds the kernels until the process ends
-  m.def("connect", &connect, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  m.def("connect", &connect, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const NamedSet& set : sets) names.push_back(set.name);

@@ -39,11 +39,14 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size
 #endif
 }
 
+// The bytes from which `liefm.kernels.memory` saves more than it costs.
+constexpr double smallest_reused = 256 << 10;
+
 // Python objects are held for the life of the process.
 struct Torch {
   const ExchangeApi* api;
   nb::handle dtypes[5];  // by `Number`
-  nb::handle tensor_type, parameter_type, empty_strided_cpu, is_grad_enabled;
+  nb::handle tensor_type, parameter_type, empty_strided_cpu, empty_large, is_grad_enabled;
   nb::handle is_neg, storage_offset, requires_grad, new_empty, zero, to, dtype_keyword;
 
   // False for tensors with no plain memory: sparse, meta, batched, lazily negated or lazily zero.
@@ -79,8 +82,13 @@ struct Torch {
     uint64_t stride = 1;
     for (int d = rank - 1; d >= 0; stride *= std::max<int64_t>(shape[d--], 1)) strides[d] = int64_t(stride);
     const nb::object sizes = tuple(shape, rank);
+    double bytes = bytes_of(number);  // cannot overflow
+    for (int d = 0; d < rank; ++d) bytes *= double(shape[d]);
+    const bool large = on_cpu && bytes >= smallest_reused;
     nb::object tensor;
-    if (on_cpu && !empty_strided_cpu.is_none()) {
+    if (large) {
+      tensor = empty_large(sizes, dtypes[int(number)], checked(PyLong_FromDouble(bytes)));
+    } else if (on_cpu && !empty_strided_cpu.is_none()) {
       const nb::object steps = tuple(strides, rank);
       PyObject* arguments[] = {sizes.ptr(), steps.ptr(), dtypes[int(number)].ptr()};
       tensor = checked(PyObject_Vectorcall(empty_strided_cpu.ptr(), arguments, 3, nullptr));
@@ -89,7 +97,7 @@ struct Torch {
       tensor = checked(PyObject_VectorcallMethod(new_empty.ptr(), arguments, 2, dtype_keyword.ptr()));
     }
     if (api->describe(tensor.ptr(), &out) != 0) throw nb::python_error();
-    if (on_cpu && !std::count(shape, shape + rank, 0)) prefer_huge_pages(out.data, stride * bytes_of(number));
+    if (large) prefer_huge_pages(out.data, size_t(bytes));
     return tensor;
   }
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import catalog
 import pytest
@@ -14,7 +15,7 @@ from torch.testing import assert_close
 
 from liefm import sl2, so3
 from liefm.formulas.catalog import FORMULAS
-from liefm.kernels import backend
+from liefm.kernels import backend, memory
 
 # Between them these load and store every size of element.
 SOME = ["se3.interpolate", "so3.retract", "sl2.act", "so2.exp", "so3.to_wxyz", "so3.contains"]
@@ -206,6 +207,37 @@ def test_a_large_result_is_an_ordinary_tensor():
     g, big = so3.exp(torch.randn(200_000, 3)), torch.randn(300_000, 3, 3)
     torch.cat([big], out=g.resize_(0))
     assert torch.equal(g, big)
+    storage = weakref.ref(g.untyped_storage())
+    del g
+    assert storage() is None
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda g: g[5:],
+        torch.Tensor.detach,
+        torch.Tensor.numpy,
+        torch.Tensor.untyped_storage,
+        torch.Tensor.__dlpack__,
+        torch.nn.Parameter,
+        lambda g: (g * torch.ones((), requires_grad=True)).sum(),
+    ],
+)
+def test_large_results_reuse_freed_memory_and_never_share_it(hold):
+    memory._blocks.clear()
+    v = torch.randn(20_000, 3)
+    address = so3.exp(v).data_ptr()
+    g = so3.exp(v)
+    assert g.data_ptr() == address
+    holder = hold(g)
+    del g
+    assert so3.exp(v).data_ptr() != address
+    del holder
+    assert not so3.exp(v).share_memory_().isnan().any()
+    again = so3.exp(v)
+    assert again.untyped_storage().resizable()
+    assert not again.is_shared()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -5,6 +5,7 @@ from typing import Any
 def connect(
     torch: ModuleType,
     empty_strided_cpu: Callable[..., Any] | None,
+    empty_large: Callable[..., Any],
     questions: tuple[Callable[[], Any], ...],
     switches: tuple[tuple[ModuleType, str, object], ...],
     parallel_for_address: int,

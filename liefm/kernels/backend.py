@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from liefm.kernels import _native, gpu, jit, private
+from liefm.kernels import _native, gpu, jit, memory, private
 
 _INDICES = {name: i for i, name in enumerate(_native.instruction_sets())}
 _INDICES |= {"triton": -1, "torch": -2}
@@ -48,6 +48,7 @@ _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _native.connect(
     torch,
     private.empty_strided_cpu,
+    memory.empty,
     private.questions,
     private.switches,
     ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0,

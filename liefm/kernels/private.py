@@ -35,6 +35,7 @@ def find_all(*paths: str) -> list[Any]:
 
 
 empty_strided_cpu = _find("_C._dynamo.guards._empty_strided_cpu")
+storage_users = _find("_C._storage_Use_Count")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 allow_function_in_transforms = _find("_functorch.utils.enable_single_level_autograd_function")
 forward_mode_enabled = _find("_C._is_fwd_grad_enabled")
