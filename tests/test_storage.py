@@ -60,6 +60,13 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     assert saved_models.checkpointed_run(tmp_path / "run", True) == pytest.approx(want, rel=1e-3)
 
 
+def test_a_version_1_model_trains_on_with_thin_data():
+    flow, v = liefm.load(saved_models.FOLDER / "se3.safetensors"), torch.randn(200, 6)
+    v[:, 2] *= 1e-3
+    v[:, 3:5] *= 1e-3
+    assert max(liefm.fit(flow, liefm.se3.exp(v), 3, batch_size=64).losses) < 5
+
+
 def test_a_version_1_state_dict_loads_inside_another_module():
     path = saved_models.FOLDER / "sphere_context.safetensors"
     holder = torch.nn.ModuleDict(

@@ -52,6 +52,7 @@ def _cleared(frame: Frame, name: str) -> dict[str, Tensor]:
     blank = copy.deepcopy(frame)
     blank.clear()
     blank.fixed.zero_()
+    blank.spread.zero_()  # unknown, so that no data counts as too narrow for it
     return blank.state_dict(prefix=f"{name}.")
 
 
