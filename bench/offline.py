@@ -20,7 +20,8 @@ from liefm import fuse, se3
 from liefm.codegen.program import PASSES, Pass
 from liefm.codegen.triton import Pattern, Tuning, Variant, source
 from liefm.formulas.scalar import DOUBLE, SINGLE
-from liefm.kernels import gpu, gpu_network
+from liefm.kernels import gpu
+from liefm.nn import triton_layers
 
 ARCHS = (80, 90)
 # An H100 issues about this many instructions in the time that it moves one byte.
@@ -175,20 +176,20 @@ def networks():
         for shape in ((512, 6), (256, 70), (256, 272), (512, 512), (3, 512)):
             activate = shape[0] > 3
             types = [real, real, "*fp32", real if activate else "*fp32", "i32"]
-            settings = gpu_network.dense_settings(torch.empty(shape, dtype=dtype), activate)
+            settings = triton_layers.dense_settings(torch.empty(shape, dtype=dtype), activate)
             jobs.append(
                 (
-                    gpu_network.dense_kernel,
+                    triton_layers.dense_kernel,
                     types,
                     settings,
                     (99 if arch == 80 else 227) * 1024,
                     shape,
                 )
             )
-        for width in (w for w in (32, 64, 128, 256) if w <= gpu_network.TRAJECTORY_WIDTHS[dtype]):
+        for width in (w for w in (32, 64, 128, 256) if w <= triton_layers.TRAJECTORY_WIDTHS[dtype]):
             types = ["*fp32", "*fp32", "*fp32", real, "*fp32", real, "*fp32", "i32", "i32"]
-            settings = gpu_network.trajectory_settings(3, width, 3, 2, dtype)
-            jobs.append((gpu_network.trajectory_kernel, types, settings, 64 * 1024, width))
+            settings = triton_layers.trajectory_settings(3, width, 3, 2, dtype)
+            jobs.append((triton_layers.trajectory_kernel, types, settings, 64 * 1024, width))
         for kernel, types, settings, limit, size in jobs:
             compiled, row = build(kernel, types, settings, arch)
             rows.append(

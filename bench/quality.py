@@ -111,9 +111,9 @@ def race(path, seconds=600):
 def _peer_rate(flow):
     """Samples a second of flow_matching's solver on the same network, with 40 evaluations."""
     x, solve = torch.randn(20_000, flow.path.size), peer_sampler(lambda x, t: flow.model(x, t), CPU)
-    onednn, liefm.kernels.linear.ONEDNN = liefm.kernels.linear.ONEDNN, False  # plain nn.Linear
+    onednn, liefm.nn.linear.ONEDNN = liefm.nn.linear.ONEDNN, False  # plain nn.Linear
     seconds = min(timed(lambda: solve(x))[1] for _ in range(2))
-    liefm.kernels.linear.ONEDNN = onednn
+    liefm.nn.linear.ONEDNN = onednn
     return len(x) / seconds
 
 

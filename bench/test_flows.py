@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import liefm
-from liefm.flows.noise import normal_rows
+from liefm.flows.sample.normals import normal_rows
 
 STEPS = 20
 PEERS = ["peer", "peer-compiled", "peer-compiled-half"]

@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from liefm import data, interop, plot
+    from liefm.flows.density.pushforward import Pushforward
     from liefm.flows.flow import Flow
-    from liefm.flows.networks import MLP, FourierMLP
-    from liefm.flows.pushforward import Pushforward
-    from liefm.flows.rectify import reflow, straightness
-    from liefm.flows.solvers import integrate, midpoint_step
-    from liefm.flows.storage import load
-    from liefm.flows.training import fit
+    from liefm.flows.loading import load
+    from liefm.flows.train.fit import fit
+    from liefm.flows.train.reflow import reflow, straightness
     from liefm.fusion import fuse
     from liefm.geometry import (
         Euclidean,
@@ -29,6 +27,8 @@ if TYPE_CHECKING:
         sphere,
         torus,
     )
+    from liefm.nn.networks import MLP, FourierMLP
+    from liefm.solvers import integrate, midpoint_step
 
 __version__ = "0.1.0"
 
@@ -64,17 +64,18 @@ __all__ = [
 ]
 
 # Names load on first use: the build and `liefm --help` import this package without torch.
-_FLOWS = {
-    "Flow": "flow",
-    "MLP": "networks",
-    "FourierMLP": "networks",
-    "Pushforward": "pushforward",
-    "reflow": "rectify",
-    "straightness": "rectify",
+_HOMES = {
+    "Flow": "flows.flow",
+    "MLP": "nn.networks",
+    "FourierMLP": "nn.networks",
+    "Pushforward": "flows.density.pushforward",
+    "reflow": "flows.train.reflow",
+    "straightness": "flows.train.reflow",
     "integrate": "solvers",
     "midpoint_step": "solvers",
-    "load": "storage",
-    "fit": "training",
+    "load": "flows.loading",
+    "fit": "flows.train.fit",
+    "fuse": "fusion",
 }
 
 
@@ -83,8 +84,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'liefm' has no attribute {name!r}")
     if name in ("data", "interop", "plot"):
         return import_module(f"liefm.{name}")
-    home = f"liefm.flows.{_FLOWS[name]}" if name in _FLOWS else "liefm.geometry"
-    home = "liefm.fusion" if name == "fuse" else home
+    home = f"liefm.{_HOMES.get(name, 'geometry')}"
     return globals().setdefault(name, getattr(import_module(home), name))
 
 

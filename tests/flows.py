@@ -6,12 +6,12 @@ from itertools import pairwise
 import torch
 
 import liefm
-from liefm.flows.choice import method_for
-from liefm.flows.noise import normal_rows
+from liefm.flows.paths.choice import path_for
+from liefm.flows.sample.normals import normal_rows
 
 
 def small(space, method=None, network=liefm.MLP, context=0, width=48, **options):
-    path, copies = method_for(space, method, None), getattr(space, "count", 1)
+    path, copies = path_for(space, method, None), getattr(space, "count", 1)
     outputs = path.size if options.get("prediction") == "endpoint" else path.outputs
     model = network(copies * path.size, width, 3, outputs=copies * outputs, context=context)
     return liefm.Flow(space, method, model, **options)

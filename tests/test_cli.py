@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import liefm
 from liefm import half_plane, se3, so2, so3, sphere
 from liefm.cli import main
-from liefm.flows.sampling import Sampler
+from liefm.flows.sample.sampler import Sampler
 from liefm.paper.boards import BOARDS
 
 LIEFM = [sys.executable, "-m", "liefm"]

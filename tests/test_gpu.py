@@ -45,10 +45,10 @@ def test_every_memory_layout(gpu, loads, stores, monkeypatch):
 def test_triton_sampler(
     gpu, space, method, model, solver, launches, precision, tolerance, monkeypatch
 ):
-    from liefm.kernels import gpu_network
+    from liefm.nn import triton_layers
 
-    calls, dense = [], gpu_network.dense
-    monkeypatch.setattr(gpu_network, "dense", lambda *a: calls.append(1) or dense(*a))
+    calls, dense = [], triton_layers.dense
+    monkeypatch.setattr(triton_layers, "dense", lambda *a: calls.append(1) or dense(*a))
     flow = randomised(liefm.Flow(space, method, model()))
     with backend.use("torch"):
         want = plain_samples(flow, 70, 3, 0, solver)

@@ -14,8 +14,10 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from liefm import Euclidean
-from liefm.flows import gpu_sampling, graphs, sampling
 from liefm.flows.conditions import Conditions
+from liefm.flows.sample import gpu as gpu_sampling
+from liefm.flows.sample import graphs
+from liefm.flows.sample import sampler as sampling
 
 
 class Graph(TorchDispatchMode):
@@ -72,7 +74,7 @@ def new_flow():
 def replaying(flow, steps=2):
     sampler = sampling.Sampler(flow, 15, Conditions(torch.arange(2.0)), steps, None, 0, "full")
     solver_for = partial(sampling._solver, flow, sampler.scheme, sampler.times)
-    network = sampler.solve.args[-1]
+    network = sampler.solve.args[-1].args[0]
     sampler.solve = gpu_sampling.replayed(solver_for, flow, network, sampler.scheme, sampler.times)
     return sampler
 

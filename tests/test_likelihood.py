@@ -12,9 +12,9 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import Euclidean, Product, half_plane, se2, se3, sl2, so2, so3, sphere
-from liefm.flows.curved import Invariant
-from liefm.flows.solvers import SCHEMES
+from liefm.flows.paths.curved import Invariant
 from liefm.geometry import BUILT_IN
+from liefm.solvers import SCHEMES
 
 
 def sobol(n, dim):

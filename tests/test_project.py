@@ -20,6 +20,8 @@ LAYERS = [
     "geometry",
     "fusion",
     "interop",
+    "solvers",
+    "nn",
     "flows",
     "data",
     "plot",

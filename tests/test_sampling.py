@@ -6,10 +6,10 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import half_plane, se3, sl2, so3, sphere
-from liefm.flows import sampling
-from liefm.flows.choice import METHODS
-from liefm.flows.noise import normal_rows
-from liefm.kernels import dense
+from liefm.flows.paths.choice import METHODS
+from liefm.flows.sample import sampler as sampling
+from liefm.flows.sample.normals import normal_rows
+from liefm.nn import dense
 
 
 class Wrapped(torch.nn.Module):

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import Euclidean, Power, Product, half_plane, se2, se3, sl2, so2, so3, sphere
-from liefm.flows.choice import METHODS
-from liefm.flows.coupling import optimal_noise
+from liefm.flows.paths.choice import METHODS
+from liefm.flows.train.coupling import optimal_noise
 
 
 def energy_distance(a, b):

@@ -24,8 +24,8 @@ from liefm.data.writing import Output
 from liefm.files import claiming
 from liefm.flows import distributed
 from liefm.flows.conditions import Conditions
-from liefm.flows.likelihood import require_density
-from liefm.flows.sampling import Sampler
+from liefm.flows.density.likelihood import require_density
+from liefm.flows.sample.sampler import Sampler
 from liefm.geometry import BUILT_IN, Space
 from liefm.kernels import backend
 

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from liefm.flows.choice import METHODS, method_for
 from liefm.flows.conditions import Conditions
-from liefm.flows.curved import OnGroup
-from liefm.flows.frame import Frame, Freedom, is_on
-from liefm.flows.networks import DEFAULT_RESOLUTION, MLP, FourierMLP, default_network
+from liefm.flows.paths.choice import METHODS, path_for
+from liefm.flows.paths.curved import OnGroup
+from liefm.flows.paths.frame import Frame, Freedom, is_on
 from liefm.flows.schedule import Schedule
 from liefm.geometry.base import Space, Time
 from liefm.geometry.products import Power, Product
 from liefm.kernels.operands import check_count
+from liefm.nn.inference import FusedNetwork
+from liefm.nn.networks import DEFAULT_RESOLUTION, MLP, FourierMLP, default_network
 
 # (features, time, conditions) -> output
 Network = Callable[[Tensor, float, Conditions], Tensor]
@@ -31,6 +33,10 @@ def check_choice(call: str, name: str, value: object, choices: tuple[str | None,
         raise ValueError(f"{call}: {name} must be one of {listed}, got {value!r}")
 
 
+def call_fused(network: FusedNetwork, features: Tensor, t: float, conditions: Conditions) -> Tensor:
+    return network(features, t, conditions.context)
+
+
 class VectorField(nn.Module):
     """The learned part of a flow. Training, sampling and likelihood are functions of one.
 
@@ -38,6 +44,8 @@ class VectorField(nn.Module):
     average or exchange those, as AveragedModel and DistributedDataParallel do, stay whole.
     """
 
+    options: dict[str, Any]  # those that rebuild it, as JSON values
+    notes: dict[str, Any]
     like: Tensor
     was_adapted: Tensor
     was_rectified: Tensor
@@ -60,7 +68,7 @@ class VectorField(nn.Module):
         self.space, self.prediction = space, prediction
         self.copies = (space.count,) if isinstance(space, Power) else ()
         self.register_buffer("like", torch.zeros(()), persistent=False)
-        plain, copies = method_for(space, method, noise), math.prod(self.copies)
+        plain, copies = path_for(space, method, noise), math.prod(self.copies)
         self.method = plain.name
         self.outputs = plain.size if prediction == "endpoint" else plain.outputs
         if isinstance(model, MLP) and model.features != copies * plain.size:
@@ -93,7 +101,7 @@ class VectorField(nn.Module):
         """Makes the path and its frames, and one for a context of that many numbers."""
         self.freedom = freedom
         endpoint = self.prediction == "endpoint"
-        self.path = method_for(self.space, method, noise, freedom, endpoint).to(self.like)
+        self.path = path_for(self.space, method, noise, freedom, endpoint).to(self.like)
         self.context_frame = (
             Frame(context, Freedom(separate=True)).to(self.like) if context else None
         )

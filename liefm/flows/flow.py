@@ -8,20 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from liefm.flows import adaptation, distributed, likelihood
+from liefm.flows import distributed, storage
 from liefm.flows.checks import checked_points
 from liefm.flows.conditions import Conditions
-from liefm.flows.coupling import optimal_noise
+from liefm.flows.density import likelihood
+from liefm.flows.density.divergence import DivergenceSolver
 from liefm.flows.field import VectorField, check_choice
-from liefm.flows.frame import Frame
 from liefm.flows.migration import upgrade_tensors
+from liefm.flows.paths.frame import Frame
 from liefm.flows.resources import require_memory
-from liefm.flows.sampling import Sampler
+from liefm.flows.sample.sampler import Sampler
 from liefm.flows.schedule import check_steps
-from liefm.flows.solvers import scheme
-from liefm.flows.transport import Transport
+from liefm.flows.train import adaptation
+from liefm.flows.train.coupling import optimal_noise
 from liefm.geometry.base import Space
 from liefm.kernels.operands import check_count, check_tensor
+from liefm.solvers import scheme
 
 
 class Flow(VectorField):
@@ -54,7 +56,7 @@ class Flow(VectorField):
             if isinstance(part, Frame) and not frame:
                 part.switch_off()
         self.coupling = coupling
-        self.notes: dict[str, Any] = {}
+        self.notes = {}
         self._batch_checked = False
         self.options = {
             "method": method,
@@ -184,7 +186,7 @@ class Flow(VectorField):
             self._require_room(sampler.total)
             points = sampler.empty(sampler.total)
             values, done = self.like.new_empty(sampler.total), 0
-            transport = Transport(self, sampler.scheme, sampler.times, sampler.tile)
+            transport = DivergenceSolver(self, sampler.scheme, sampler.times, sampler.tile)
             for noise, given in sampler.tiles(0, sampler.total):
                 x, integrals = transport(noise, given)
                 rows = slice(done, done := done + len(x))
@@ -234,6 +236,4 @@ class Flow(VectorField):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file. An existing one is replaced only when the new one is complete."""
-        from liefm.flows import storage
-
         storage.save(self, path)

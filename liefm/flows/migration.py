@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from liefm.flows.field import VectorField
-from liefm.flows.frame import Frame
-from liefm.flows.space_frames import CurvedFrame
+from liefm.flows.paths.frame import Frame
+from liefm.flows.paths.space_frames import CurvedFrame
 from liefm.geometry import Group
 
 _FLAGS = "_extra_state"  # where version 1 kept what was not a buffer

@@ -13,23 +13,15 @@ from torch import Tensor, nn
 
 from liefm.files import FilePath, replacing
 from liefm.flows import migration
-from liefm.flows.flow import Flow
-from liefm.flows.frame import Freedom
-from liefm.flows.networks import MLP, FourierMLP
+from liefm.flows.field import VectorField
 from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, se3, sim3, so3
+from liefm.nn.networks import MLP, FourierMLP
 
 FORMAT_VERSION = 2
-_NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP}
+NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP}
 _QUATERNIONS = [group.quaternions(order) for group in (so3, se3) for order in ("xyzw", "wxyz")]
-_SPACES = BUILT_IN | {space.name: space for space in (sim3, *_QUATERNIONS)}
-_DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
+SPACES = BUILT_IN | {space.name: space for space in (sim3, *_QUATERNIONS)}
 _FLOW = "flow."
-# A small network of your own may serve more copies than its file has numbers.
-_MOST_COPIES = 2**20
-
-
-class _MissingObject(Exception):
-    pass
 
 
 def digest(items: Sequence[object]) -> str:
@@ -48,7 +40,7 @@ def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
     return digest([description, *(item for entry in entries for item in entry)])
 
 
-def _require_sound(flow: Flow, tensors: dict[str, Tensor]) -> None:
+def _require_sound(flow: VectorField, tensors: dict[str, Tensor]) -> None:
     """A user's own network may hold infinities, and anything in its buffers."""
     foreign = "own" in _describe_model(flow.model)
     weights = {name for name, _ in flow.named_parameters(remove_duplicate=False)}
@@ -62,65 +54,25 @@ def _require_sound(flow: Flow, tensors: dict[str, Tensor]) -> None:
             raise ValueError(f"its tensor {name} holds NaN or another impossible value")
 
 
-def _describe_space(space: Space) -> dict[str, Any]:
+def describe_space(space: Space) -> dict[str, Any]:
     if isinstance(space, Power):
-        return {"power": _describe_space(space.factor), "count": space.count}
+        return {"power": describe_space(space.factor), "count": space.count}
     if isinstance(space, Product):
-        return {"product": [_describe_space(factor) for factor in space.factors]}
+        return {"product": [describe_space(factor) for factor in space.factors]}
     if isinstance(space, Euclidean):
         return {"euclidean": space.dim}
-    return {"name" if _SPACES.get(space.name) is space else "own": space.name}
-
-
-def _build_space(description: dict[str, Any], numbers: int) -> Space:
-    match description:
-        case {"power": factor, "count": count} if count <= max(numbers, _MOST_COPIES):
-            return Power(_build_space(factor, numbers), count)
-        case {"product": factors} if len(factors) <= numbers:
-            return Product(*(_build_space(factor, numbers // len(factors)) for factor in factors))
-        case {"euclidean": n} if n <= numbers:
-            return Euclidean(n)
-        case {"name": name}:
-            return _SPACES[name]
-        case {"own": name}:
-            raise _MissingObject(
-                f"its space, {name!r}, is your own: pass it as load(path, space=...)"
-            )
-    raise ValueError("its space is unknown, or larger than the file")
+    return {"name" if SPACES.get(space.name) is space else "own": space.name}
 
 
 def _describe_model(model: nn.Module) -> dict[str, Any]:
-    own = isinstance(model, MLP) and _NETWORKS.get(type(model).__name__) is type(model)
+    own = isinstance(model, MLP) and NETWORKS.get(type(model).__name__) is type(model)
     if own and isinstance(model, MLP) and all(type(layer) is nn.Linear for layer in model.layers):
         return {"name": type(model).__name__, "config": model.config}
     return {"own": type(model).__name__}
 
 
-def _count(tensors: dict[str, Tensor]) -> int:
-    return sum(map(Tensor.numel, tensors.values()))
-
-
-def _least_numbers(
-    features: int, width: int, depth: int, outputs: int, context: int, waves: int = 0
-) -> int:
-    """At most as many numbers as such a network holds, found without building it."""
-    return width * (features + waves + context + (depth - 2) * width + outputs) + features * waves
-
-
-def _build_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> nn.Module:
-    if "own" in description:
-        raise _MissingObject(
-            f"its network, {description['own']!r}, is your own: pass one as load(path, model=...)"
-        )
-    network, config = _NETWORKS[description["name"]], description["config"]
-    if config["depth"] > len(tensors) or _least_numbers(**config) > _count(tensors):
-        raise ValueError("its network is said to be larger than the file")
-    with torch.random.fork_rng(devices=[]):
-        return network(**config)
-
-
 def save(
-    flow: Flow, path: FilePath, run: tuple[dict[str, Tensor], dict[str, Any]] | None = None
+    flow: VectorField, path: FilePath, run: tuple[dict[str, Tensor], dict[str, Any]] | None = None
 ) -> None:
     """`run` adds the tensors and the notes of unfinished training."""
     weights = flow.state_dict()
@@ -131,7 +83,7 @@ def save(
     state = {_FLOW + name: x for name, x in weights.items()}
     state |= {f"run.{name}": x for name, x in run[0].items()} if run else {}
     description = {
-        "space": _describe_space(flow.space),
+        "space": describe_space(flow.space),
         "model": _describe_model(flow.model),
         "options": flow.options,
         "dtype": str(torch.promote_types(flow.like.dtype, torch.float32)),
@@ -183,7 +135,7 @@ def read(path: FilePath) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str
     return flow, run, description
 
 
-def restore(flow: Flow, tensors: dict[str, Tensor]) -> None:
+def restore(flow: VectorField, tensors: dict[str, Tensor]) -> None:
     """Loads all of the tensors or, if they do not fit, none."""
     migration.upgrade_tensors(flow, tensors)
     expected = {name: tuple(x.shape) for name, x in flow.state_dict().items()}
@@ -195,33 +147,3 @@ def restore(flow: Flow, tensors: dict[str, Tensor]) -> None:
             )
     _require_sound(flow, tensors)
     flow.load_state_dict(tensors)
-
-
-def load(
-    path: FilePath,
-    model: nn.Module | None = None,
-    space: Space | None = None,
-    device: torch.device | str = "cpu",
-) -> Flow:
-    """Reads a saved flow, and runs no code from it. Pass your own network or space if it has one."""
-    tensors, _, description = read(path)
-    try:
-        space = space or _build_space(description["space"], _count(tensors))
-        if _describe_space(space) != description["space"]:
-            raise ValueError(f"its space is {description['space']}, not {space.name}")
-        model = _build_model(description["model"], tensors) if model is None else model
-        options = description["options"]
-        flow = Flow(space, model=model, **options)
-        if freedom := description.get("freedom"):  # the network may have been wrapped since
-            freedom = Freedom(**freedom | {"copies": flow.copies * bool(freedom["copies"])})
-            context = min(description["context"], _count(tensors))
-            flow.build_frames(options["method"], options["noise"], freedom, context)
-        flow.notes = description.get("notes", {})
-        if flow.like.dtype != _DTYPES[description["dtype"]]:
-            flow.to(_DTYPES[description["dtype"]])
-        restore(flow, tensors)
-    except _MissingObject as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
-    except (ValueError, TypeError, KeyError, OverflowError, RuntimeError) as error:
-        raise ValueError(f"{os.fspath(path)} is damaged, or does not fit: {error}") from None
-    return flow.to(device)

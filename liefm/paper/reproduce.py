@@ -11,14 +11,14 @@ from torch import Tensor
 
 from liefm import plot
 from liefm.files import replacing, require_writable
-from liefm.flows.choice import method_for
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
-from liefm.flows.networks import MLP
-from liefm.flows.optimiser import seeded
-from liefm.flows.sampling import Sampler
-from liefm.flows.straight import Lifted
-from liefm.flows.training import fit
+from liefm.flows.paths.choice import path_for
+from liefm.flows.paths.straight import Lifted
+from liefm.flows.sample.sampler import Sampler
+from liefm.flows.train.fit import fit
+from liefm.flows.train.loop import seeded
+from liefm.nn.networks import MLP
 from liefm.paper.boards import BOARDS, SIDE, Board
 
 METHODS = ("ambient", "algebra", "coordinates")
@@ -56,7 +56,7 @@ def _experiment(
 ) -> tuple[Result, list[Tensor]]:
     start, space = time.perf_counter(), board.space
     with seeded(device, seed):
-        flow = Flow(space, method, MLP(method_for(space, method, None).size)).to(device)
+        flow = Flow(space, method, MLP(path_for(space, method, None).size)).to(device)
     fit(flow, board.sample(1_000_000, seed), steps, seed, batch_size=512)
     states, path = _trajectory(flow, n, seed), flow.path
     assert isinstance(path, Lifted)

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from liefm.flows import robust
+from liefm.flows.paths import robust
 
 _UNSET_KNEE = 1e300  # finite, as averaging two infinities would give NaN
 _MOST_MIXED = 8  # coordinates, up to which their correlations are removed too

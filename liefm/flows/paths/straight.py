@@ -5,16 +5,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from liefm.flows.charts import chart_for
-from liefm.flows.frame import Frame, Freedom
-from liefm.flows.method import Method, too_thin
-from liefm.flows.solvers import add_scaled
-from liefm.flows.space_frames import LiftedFrame
+from liefm.flows.paths.base import Path, too_thin
+from liefm.flows.paths.charts import chart_for
+from liefm.flows.paths.frame import Frame, Freedom
+from liefm.flows.paths.space_frames import LiftedFrame
 from liefm.geometry.base import Group, HomogeneousSpace, Space, Time, normal_log_prob
 from liefm.geometry.poses import Motions
+from liefm.solvers import add_scaled
 
 
-class Straight(Method):
+class Straight(Path):
     """Straight lines in R^n itself."""
 
     name = "coordinates"

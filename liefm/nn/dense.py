@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from liefm.kernels import backend, private
-from liefm.kernels.linear import ONEDNN
+from liefm.nn.linear import ONEDNN
 
 _NAMES = (
     "ops.mkldnn._linear_pointwise",
@@ -81,9 +81,9 @@ class Dense:
         if self.engine == "onednn":
             operation = "swish" if activate else "none"
             return _POINTWISE.default(x.to(self.dtype), self.weight, bias, operation, [], "")
-        from liefm.kernels import gpu_network
+        from liefm.nn import triton_layers
 
-        return gpu_network.dense(x, self.weight, bias, activate)
+        return triton_layers.dense(x, self.weight, bias, activate)
 
     def scaled(self, x: Tensor, factors: Tensor) -> Tensor:
         """`self(x) * factors`, for a float32 layer with no SiLU."""

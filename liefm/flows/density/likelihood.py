@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from liefm.flows.conditions import Conditions
+from liefm.flows.density.divergence import DivergenceSolver
 from liefm.flows.field import VectorField
-from liefm.flows.solvers import SCHEMES, Scheme
-from liefm.flows.transport import Transport
 from liefm.geometry.base import HomogeneousSpace
+from liefm.solvers import SCHEMES, Scheme
 
 _TILE = 384  # a wide layer's input, output and slopes then stay in L2
 _TILE_WIDTH = 1024  # a wider network gets fewer rows, so that memory stays bounded
@@ -54,10 +54,10 @@ class _Block:
     def solve(self, rows: Tensor, scheme: Scheme, steps: int, marks: int) -> Tensor:
         """(marks, rows): the log-density at that many times on each path, starting with the point's."""
         tile = min(_tile(self.field, self.conditions), len(rows))
-        transport = Transport(self.field, scheme, self.field.grid(steps)[::-1], tile)
+        transport = DivergenceSolver(self.field, scheme, self.field.grid(steps)[::-1], tile)
         return torch.cat([self._solve_tile(transport, some, marks) for some in rows.split(tile)], 1)
 
-    def _solve_tile(self, transport: Transport, rows: Tensor, marks: int) -> Tensor:
+    def _solve_tile(self, transport: DivergenceSolver, rows: Tensor, marks: int) -> Tensor:
         field, points = self.field, self.points[rows]
         conditions, random = self.conditions.of_points(self.first + rows, self.each), None
         if self.signs is not None:

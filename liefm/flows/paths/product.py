@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from liefm.flows.frame import Frame
-from liefm.flows.method import Method
+from liefm.flows.paths.base import Path
+from liefm.flows.paths.frame import Frame
 from liefm.geometry.base import Time
 from liefm.geometry.products import Product
 
 
-class Factored(Method):
+class ProductPath(Path):
     space: Product
 
-    def __init__(self, space: Product, parts: Sequence[Method]) -> None:
+    def __init__(self, space: Product, parts: Sequence[Path]) -> None:
         super().__init__(space)
         self.factors, self._parts = nn.ModuleList(parts), tuple(parts)
         self.name = "+".join(part.name for part in parts)
@@ -22,12 +22,12 @@ class Factored(Method):
         for count in ("size", "outputs", "directions", "draws"):
             setattr(self, count, sum(getattr(part, count) for part in parts))
 
-    def _each(self, **split: Tensor) -> Iterator[tuple[Method, list[Tensor]]]:
+    def _each(self, **split: Tensor) -> Iterator[tuple[Path, list[Tensor]]]:
         """Each factor, with its share of each tensor. A keyword names the count to split by."""
         shares = [x.split([getattr(p, by) for p in self._parts], -1) for by, x in split.items()]
         return ((part, [share[i] for share in shares]) for i, part in enumerate(self._parts))
 
-    def _points(self, points: Tensor) -> Iterator[tuple[Method, Tensor]]:
+    def _points(self, points: Tensor) -> Iterator[tuple[Path, Tensor]]:
         return zip(self._parts, self.space.unpack(points), strict=True)
 
     def frames(self) -> list[Frame]:

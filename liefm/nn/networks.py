@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from liefm.kernels.linear import linear
 from liefm.kernels.operands import check_count
+from liefm.nn.linear import linear
 
 DEFAULT_RESOLUTION = 0.02
 _NARROWEST, _WIDEST = 256, 1024

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from liefm.flows.curved import Invariant, InvariantOnHalfPlane, OnGroup, OnSL2
-from liefm.flows.factored import Factored
-from liefm.flows.frame import Frame, Freedom
-from liefm.flows.method import Method
-from liefm.flows.straight import Algebra, Ambient, Coordinates, Straight
+from liefm.flows.paths.base import Path
+from liefm.flows.paths.curved import Invariant, InvariantOnHalfPlane, OnGroup, OnSL2
+from liefm.flows.paths.frame import Frame, Freedom
+from liefm.flows.paths.product import ProductPath
+from liefm.flows.paths.straight import Algebra, Ambient, Coordinates, Straight
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
 from liefm.geometry.groups import sl2
 from liefm.geometry.products import Euclidean, Power, Product
@@ -25,24 +25,24 @@ def is_flat(space: Space) -> bool:
     return isinstance(space, Euclidean)
 
 
-def method_for(
+def path_for(
     space: Space,
     name: str | None,
     noise: str | None,
     freedom: Freedom = Freedom(),  # noqa: B008 (it is frozen)
     endpoint: bool = False,
-) -> Method:
+) -> Path:
     """With `endpoint`, the network predicts data points, which exponential curves then head for."""
     if is_flat(space) and (name not in (None, "coordinates") or noise == "uniform"):
         raise ValueError(
             f'Flow: on {space.name} the only method is "coordinates", and the only noise "normal"'
         )
 
-    def build(space: Space) -> Method:
+    def build(space: Space) -> Path:
         if isinstance(space, Power):  # the copies are one more batch dimension
             return build(space.factor)
         if isinstance(space, Product):
-            return Factored(space, [build(factor) for factor in space.factors])
+            return ProductPath(space, [build(factor) for factor in space.factors])
         if isinstance(space, Euclidean):
             return Straight(space, Frame(space.dim, freedom))
         if isinstance(space, InQuaternions):  # q and -q are one point, and have one matrix

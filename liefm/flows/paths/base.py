@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 from torch import Tensor, nn
 
-from liefm.flows.frame import Frame
+from liefm.flows.paths.frame import Frame
 from liefm.geometry.base import HomogeneousSpace, Space, Time
 from liefm.geometry.rotations import InQuaternions
 
 
-class Method(nn.Module, ABC):
+class Path(nn.Module, ABC):
     """States are flat, (..., size), and the network reads as many features.
 
     It gives `outputs` numbers, which `generator` turns into the `directions` numbers that a solver

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from liefm.flows import distributed
 from liefm.flows.field import VectorField
-from liefm.flows.networks import MLP
+from liefm.nn.networks import MLP
 
 _CHECKS = 40  # validations in a run
 _DECAY = 0.7  # the share of the run over which the learning rate falls to 0

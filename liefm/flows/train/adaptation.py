@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from liefm.flows import scales
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
-from liefm.flows.frame import Frame
-from liefm.flows.networks import FourierMLP
+from liefm.flows.paths.frame import Frame
+from liefm.flows.train import scales
+from liefm.nn.networks import FourierMLP
 
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 2**22
 _FEWEST_ROWS = 32  # a copy that is seen less often is measured on all the copies' points

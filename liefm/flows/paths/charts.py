@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from liefm.flows import robust
+from liefm.flows.paths import robust
 from liefm.geometry import Group, HomogeneousSpace, half_plane, sim3, sl2
 from liefm.geometry.poses import Motions
 

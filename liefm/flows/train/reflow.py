@@ -9,13 +9,13 @@ from torch import Tensor
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
-from liefm.flows.frame import is_on
-from liefm.flows.networks import FourierMLP
-from liefm.flows.optimiser import Run
+from liefm.flows.paths.frame import is_on
 from liefm.flows.resources import require_memory
-from liefm.flows.sampling import Sampler
-from liefm.flows.solvers import SCHEMES
+from liefm.flows.sample.sampler import Sampler
+from liefm.flows.train.loop import Run
 from liefm.kernels.operands import check_count
+from liefm.nn.networks import FourierMLP
+from liefm.solvers import SCHEMES
 
 MOST_DISTILLED_STEPS = 16
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from liefm.files import FilePath, require_writable
 from liefm.flows import distributed, storage
 from liefm.flows.flow import Flow
-from liefm.flows.optimiser import Run
+from liefm.flows.train.loop import Run
 
 _SECONDS = 5.0
 

@@ -7,17 +7,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from liefm.flows import gpu_sampling
 from liefm.flows.checks import placeholder
 from liefm.flows.conditions import Conditions
-from liefm.flows.field import Network, VectorField, check_choice
-from liefm.flows.fused import FusedNetwork, can_fuse
-from liefm.flows.graphs import Solve
-from liefm.flows.noise import normal_rows
+from liefm.flows.field import Network, VectorField, call_fused, check_choice
+from liefm.flows.sample import gpu
+from liefm.flows.sample.graphs import Solve
+from liefm.flows.sample.normals import normal_rows
 from liefm.flows.schedule import check_steps
-from liefm.flows.solvers import Scheme, scheme
-from liefm.kernels.dense import half_dtype
 from liefm.kernels.operands import check_count
+from liefm.nn.dense import half_dtype
+from liefm.nn.inference import FusedNetwork, can_fuse
+from liefm.solvers import Scheme, scheme
 
 DEFAULT_STEPS = 20
 # Numbers in one layer's activations: a tile's input and output then stay in cache.
@@ -38,8 +38,10 @@ def _advance(
     return scheme.solve(direction, field.path.move, x, times)
 
 
-def _solver(field: VectorField, scheme: Scheme, times: Sequence[float], network: Network) -> Solve:
-    return partial(_advance, field, scheme, network, times=times)
+def _solver(
+    field: VectorField, scheme: Scheme, times: Sequence[float], network: FusedNetwork
+) -> Solve:
+    return partial(_advance, field, scheme, partial(call_fused, network), times=times)
 
 
 def _call_in_half(
@@ -102,12 +104,13 @@ class Sampler:
         with torch.no_grad(), field.evaluating():
             if can_fuse(model, field.like):
                 stages = self.scheme.all_stage_times(self.times)
-                network = fused = FusedNetwork(model, stages, self.half, self.tile)
+                fused = FusedNetwork(model, stages, self.half, self.tile)
+                network = partial(call_fused, fused)
             self.advance = partial(_advance, field, self.scheme, network)
-            solver_for = partial(_solver, field, self.scheme, self.times)
-            self.solve = solver_for(network)
+            self.solve: Solve = partial(self.advance, times=self.times)
             if fused and fused.plan.engine == "triton":
-                self.solve = gpu_sampling.accelerate(
+                solver_for = partial(_solver, field, self.scheme, self.times)
+                self.solve = gpu.accelerate(
                     solver_for, field, fused, self.scheme, self.times, self.total
                 )
 

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from liefm.flows import adaptation, distributed, likelihood, scales
-from liefm.flows.checkpoints import Checkpoints
+from liefm.flows import distributed
 from liefm.flows.checks import checked_points, raise_for_rows
 from liefm.flows.conditions import Conditions
+from liefm.flows.density import likelihood
 from liefm.flows.field import check_choice
 from liefm.flows.flow import Flow
-from liefm.flows.networks import FourierMLP
-from liefm.flows.optimiser import History, Run, default_rate
-from liefm.flows.solvers import SCHEMES
 from liefm.flows.storage import digest
+from liefm.flows.train import adaptation, scales
+from liefm.flows.train.checkpoints import Checkpoints
+from liefm.flows.train.loop import History, Run, default_rate
 from liefm.kernels.operands import check_count, check_tensor
+from liefm.nn.networks import FourierMLP
+from liefm.solvers import SCHEMES
 
 DEFAULT_STEPS = 12_000
 _MOST_HELD_OUT = 2048

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from liefm.flows.conditions import Conditions
-from liefm.flows.fused import FusedNetwork
+from liefm.nn.inference import FusedNetwork
 
 Solve = Callable[[Tensor, Conditions], Tensor]
 

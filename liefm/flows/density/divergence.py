@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from liefm.flows.conditions import Conditions
-from liefm.flows.field import Network, VectorField
-from liefm.flows.fused import LinearisedNetwork, can_fuse
-from liefm.flows.solvers import Scheme
+from liefm.flows.field import Network, VectorField, call_fused
+from liefm.nn.inference import LinearisedNetwork, can_fuse
+from liefm.solvers import Scheme
 
 
 def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Iterable[Tensor]:
@@ -26,7 +26,7 @@ def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Iterable[Te
     return ((indices == i).to(x.dtype).expand(len(x), *shape) for i in range(indices.numel()))
 
 
-class Transport:
+class DivergenceSolver:
     """One solve along `times`, for any number of batches of at most `rows` states."""
 
     def __init__(
@@ -35,7 +35,8 @@ class Transport:
         self.field, self.scheme, self.times = field, scheme, times
         self.network: Network = field.call_model
         if can_fuse(field.model, field.like) and not torch.is_grad_enabled():
-            self.network = LinearisedNetwork(field.model, scheme.all_stage_times(times), rows)
+            network = LinearisedNetwork(field.model, scheme.all_stage_times(times), rows)
+            self.network = partial(call_fused, network)
 
     def _with_divergence(
         self, x: Tensor, t: float, conditions: Conditions, random: Tensor | None

@@ -8,9 +8,8 @@ from typing import Any, Self, TypeGuard
 import torch
 from torch import Tensor, nn
 
-from liefm.flows.conditions import Conditions
-from liefm.flows.networks import MLP, FourierMLP
-from liefm.kernels.dense import Dense, Plan
+from liefm.nn.dense import Dense, Plan
+from liefm.nn.networks import MLP, FourierMLP
 
 
 def can_fuse(model: nn.Module, like: Tensor) -> TypeGuard[MLP]:
@@ -64,13 +63,13 @@ class FusedNetwork:
         """The same network in tensors of its own. Otherwise some are the model's very weights."""
         return copy.deepcopy(self, {id(self.model): self.model})
 
-    def __call__(self, features: Tensor, t: float, conditions: Conditions) -> Tensor:
+    def __call__(self, features: Tensor, t: float, context: Tensor | None) -> Tensor:
         stage, model = self.stages[t], self.model
         h = features.flatten(1)
         if self.gains is not None:
             h = model.embed_state(h, self.gains[stage])
-        if conditions.context is not None:
-            h = torch.cat([h, conditions.context.reshape(len(h), -1)], 1)
+        if context is not None:
+            h = torch.cat([h, context.reshape(len(h), -1)], 1)
         return self.through_layers(h, self.biases[stage])
 
     def through_layers(self, h: Tensor, first_bias: Tensor) -> Tensor:

@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from liefm.flows.field import VectorField
-from liefm.flows.fused import FusedNetwork
-from liefm.flows.graphs import Replay, Solve
-from liefm.flows.networks import MLP
-from liefm.flows.solvers import Scheme
-from liefm.flows.straight import Straight
+from liefm.flows.paths.straight import Straight
+from liefm.flows.sample.graphs import Replay, Solve
 from liefm.geometry import Euclidean, Power, Product, Space
 from liefm.geometry.fused import Fused
+from liefm.nn.inference import FusedNetwork
+from liefm.nn.networks import MLP
+from liefm.solvers import Scheme
 
 
 def _padded(x: Tensor, *shape: int) -> Tensor:
@@ -31,7 +31,7 @@ def _whole_trajectory(
     field: VectorField, fused: FusedNetwork, scheme: Scheme, times: Sequence[float]
 ) -> Solve | None:
     """For a narrow `MLP` on a vector state, by Euler or midpoint steps."""
-    from liefm.kernels import gpu_network as kernels
+    from liefm.nn import triton_layers as kernels
 
     model, dtype, state = fused.model, fused.plan.dtype, kernels.STATE
     width = max(16, 1 << (model.config["width"] - 1).bit_length())

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from liefm.flows import robust
-from liefm.flows.charts import PolarChart, RigidChart, chart_for
-from liefm.flows.frame import Frame, Freedom, is_on, known_absent
+from liefm.flows.paths import robust
+from liefm.flows.paths.charts import PolarChart, RigidChart, chart_for
+from liefm.flows.paths.frame import Frame, Freedom, is_on, known_absent
 from liefm.geometry import Group, HomogeneousSpace
 from liefm.geometry.base import ROUNDED, normal_log_prob
 

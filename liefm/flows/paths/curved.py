@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from liefm.flows.charts import PolarChart
-from liefm.flows.frame import Freedom
-from liefm.flows.method import Method, too_thin
-from liefm.flows.space_frames import CurvedFrame
+from liefm.flows.paths.base import Path, too_thin
+from liefm.flows.paths.charts import PolarChart
+from liefm.flows.paths.frame import Freedom
+from liefm.flows.paths.space_frames import CurvedFrame
 from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time
 
 
-class Curved(Method):
+class Curved(Path):
     """The frame holds the noise, whose width along each coordinate scales the network's output."""
 
     space: HomogeneousSpace

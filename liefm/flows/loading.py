@@ -1,0 +1,91 @@
+"""`load`: rebuilds a flow from the description in its file."""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from liefm.files import FilePath
+from liefm.flows.flow import Flow
+from liefm.flows.paths.frame import Freedom
+from liefm.flows.storage import NETWORKS, SPACES, describe_space, read, restore
+from liefm.geometry import Euclidean, Power, Product, Space
+
+_DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
+# A small network of your own may serve more copies than its file has numbers.
+_MOST_COPIES = 2**20
+
+
+class _MissingObject(Exception):
+    pass
+
+
+def _build_space(description: dict[str, Any], numbers: int) -> Space:
+    match description:
+        case {"power": factor, "count": count} if count <= max(numbers, _MOST_COPIES):
+            return Power(_build_space(factor, numbers), count)
+        case {"product": factors} if len(factors) <= numbers:
+            return Product(*(_build_space(factor, numbers // len(factors)) for factor in factors))
+        case {"euclidean": n} if n <= numbers:
+            return Euclidean(n)
+        case {"name": name}:
+            return SPACES[name]
+        case {"own": name}:
+            raise _MissingObject(
+                f"its space, {name!r}, is your own: pass it as load(path, space=...)"
+            )
+    raise ValueError("its space is unknown, or larger than the file")
+
+
+def _count(tensors: dict[str, Tensor]) -> int:
+    return sum(map(Tensor.numel, tensors.values()))
+
+
+def _least_numbers(
+    features: int, width: int, depth: int, outputs: int, context: int, waves: int = 0
+) -> int:
+    """At most as many numbers as such a network holds, found without building it."""
+    return width * (features + waves + context + (depth - 2) * width + outputs) + features * waves
+
+
+def _build_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> nn.Module:
+    if "own" in description:
+        raise _MissingObject(
+            f"its network, {description['own']!r}, is your own: pass one as load(path, model=...)"
+        )
+    network, config = NETWORKS[description["name"]], description["config"]
+    if config["depth"] > len(tensors) or _least_numbers(**config) > _count(tensors):
+        raise ValueError("its network is said to be larger than the file")
+    with torch.random.fork_rng(devices=[]):
+        return network(**config)
+
+
+def load(
+    path: FilePath,
+    model: nn.Module | None = None,
+    space: Space | None = None,
+    device: torch.device | str = "cpu",
+) -> Flow:
+    """Reads a saved flow, and runs no code from it. Pass your own network or space if it has one."""
+    tensors, _, description = read(path)
+    try:
+        space = space or _build_space(description["space"], _count(tensors))
+        if describe_space(space) != description["space"]:
+            raise ValueError(f"its space is {description['space']}, not {space.name}")
+        model = _build_model(description["model"], tensors) if model is None else model
+        options = description["options"]
+        flow = Flow(space, model=model, **options)
+        if freedom := description.get("freedom"):  # the network may have been wrapped since
+            freedom = Freedom(**freedom | {"copies": flow.copies * bool(freedom["copies"])})
+            context = min(description["context"], _count(tensors))
+            flow.build_frames(options["method"], options["noise"], freedom, context)
+        flow.notes = description.get("notes", {})
+        if flow.like.dtype != _DTYPES[description["dtype"]]:
+            flow.to(_DTYPES[description["dtype"]])
+        restore(flow, tensors)
+    except _MissingObject as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+    except (ValueError, TypeError, KeyError, OverflowError, RuntimeError) as error:
+        raise ValueError(f"{os.fspath(path)} is damaged, or does not fit: {error}") from None
+    return flow.to(device)

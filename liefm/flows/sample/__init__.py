@@ -1,0 +1,1 @@
+"""Sampling: the tiled sampler, its noise, and what steers or speeds it."""

@@ -1,0 +1,1 @@
+"""Training: `fit`, its loop and objectives, checkpoints and reflow."""

@@ -1,0 +1,1 @@
+"""liefm's networks, what a flow asks of any network, and fused inference."""
