@@ -1,7 +1,7 @@
 """Points in and out of files.
 
-A text file passes through `text` (bytes to text), `records`, `parsing` (cells), `table` (the
-header), `columns` and `units` (what the columns mean), `rows` (each record) and `collecting`.
+A text file passes through `text` (bytes to text), `records`, `parsing` (cells), `header`,
+`columns` and `units` (what the columns mean), `rows` (each record) and `collecting`.
 """
 
 from liefm.data.forms import from_lat_lon, to_lat_lon

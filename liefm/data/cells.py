@@ -43,6 +43,12 @@ def tidy(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY))
 
 
+def letter(cell: str) -> str:
+    """N for "north", and so on. Any other text stays as it is, in capitals."""
+    text = cell.upper()
+    return text[0] if text in ("NORTH", "SOUTH", "EAST", "WEST") else text
+
+
 def _float(text: str) -> float:
     return float(text.replace(",", "."))
 
@@ -53,7 +59,7 @@ def _angle(text: str) -> Number | None:
         return None
     letters = (parts["before"] or "") + (parts["after"] or "")
     degrees, minutes, seconds = (_float(parts[k] or "0") for k in ("degrees", "minutes", "seconds"))
-    contradicts = len(letters) > 1 or (letters and parts["sign"] == "-")
+    contradicts = len(letters) > 1 or (letters in list("NEne") and parts["sign"] == "-")
     if contradicts or not (letters or "°" in text) or max(minutes, seconds) > 60:
         return None
     value = degrees + minutes / 60 + seconds / 3600

@@ -70,6 +70,8 @@ def name_of(heading: str) -> Name:
     endings = (UNIT, _FILLER, _HEMISPHERE) if on_earth else (UNIT, _FILLER)
     while len(parts) > 1 and any(ending.fullmatch(parts[-1]) for ending in endings):
         units.insert(0, parts.pop())
+    if on_earth and len(parts) == 2 and _HEMISPHERE.fullmatch(parts[0]):
+        units.append(parts.pop(0))
     for start in range(max(0, len(parts) - 4), len(parts)):
         if role := role_of("".join(parts[start:])):
             return Name(" ".join(parts[:start]), role, " ".join(units))

@@ -13,12 +13,18 @@ _QUATERNIONS = {
     rf"\bx{_GAP}y{_GAP}z{_GAP}w\b": "qx qy qz qw",
 }
 _HEADING = re.compile(r"[^\s,;|:=()\[\]]+(?:\s*[(\[][^()\[\]]*[)\]])?")
-_ANGLE_WORD = re.compile(
-    r"angles?|angular|units?|coord\w*|euler|orientations?|rotations?|rpy|values|all|lat\w*|lon\w*"
-    r"|yaw|heading|theta|roll|pitch"
+_DIRECTIONS = {"lat": ("north", "south"), "lon": ("east", "west")}
+# What a sentence about units can be about.
+_SUBJECTS = {
+    "lat": re.compile(r"lats?|latitudes?"),
+    "lon": re.compile(r"lons?|long|lng|longitudes?"),
+    "turn": re.compile(r"euler|orientations?|rotations?|rpy|yaw|heading|theta|roll|pitch"),
+    "any": re.compile(r"angles?|angular|units?|coord\w*|values|all"),
+}
+# Not "5 degrees", "degrees Celsius" or "deg/s".
+_NOT_A_UNIT = re.compile(
+    rf"\d[\s-]*(?:{DEGREES}|{RADIANS})\w*|(?:{DEGREES})\s*(?:[cfk]\b|cel|fah|of\b)|[\w°]+ ?/ ?s(ec)?\b"
 )
-# Not "5 degrees", nor "degrees Celsius".
-_NOT_A_UNIT = re.compile(rf"\d[\s-]*(?:{DEGREES}|{RADIANS})|(?:{DEGREES})\s*(?:[cfk]\b|cel|fah|of)")
 _OPTITRACK_EULER = re.compile(r"Rotation Type\W+[XYZ]{3}\b")  # always in degrees
 _CUE = r"(?i:euler(?: angles?)?|sequence|order|convention|[ie][nx]trinsic|rotation type)"
 _AXES = r"(?<![A-Za-z])([XYZ]{3}|[xyz]{3})(?![A-Za-z])"
@@ -60,33 +66,55 @@ def contradiction(notes: Sequence[str], roles: Sequence[str]) -> str | None:
     return None
 
 
-def angle_units(notes: Sequence[str]) -> dict[str, bool]:
-    """Which of "degrees" and "radians" are named, and whether clearly as the angles' unit."""
+def _subjects(said: Sequence[str]) -> set[str]:
+    return {subject for subject, pattern in _SUBJECTS.items() if any(map(pattern.fullmatch, said))}
+
+
+def angle_units(notes: Sequence[str], on_earth: bool) -> dict[str, bool]:
+    """Which of "degrees" and "radians" are named, and whether clearly for the angles in question:
+    latitude and longitude if `on_earth`, and otherwise those of rotations."""
+    ours, others = ({"lat", "lon"}, {"turn"}) if on_earth else ({"turn"}, {"lat", "lon"})
     found: dict[str, bool] = {}
     for note in notes:
         if _OPTITRACK_EULER.search(note):
             return {"degrees": True}
         said = words(_NOT_A_UNIT.sub(" ", note.lower()))
-        clear = len(said) <= 3 or any(map(_ANGLE_WORD.fullmatch, said))
+        about = _subjects(said)
+        if about & others and not about & ours:
+            continue
         for unit, pattern in (("degrees", DEGREES), ("radians", RADIANS)):
             if any(re.fullmatch(pattern, word) for word in said if word != "dd"):
-                found[unit] = clear or found.get(unit, False)
+                bare = all(re.fullmatch(f"in|decimal|{pattern}", word) for word in said)
+                found[unit] = bare or bool(about) or found.get(unit, False)
     return found
 
 
-def counts_backward(text: str, role: str, heading: bool) -> bool:
-    """Whether latitude is said to grow southward, or longitude westward."""
-    forward, backward = ("n", "s") if role == "lat" else ("e", "w")
-    forward, backward = (rf"{c}(?:(?:orth|outh|ast|est)(?:wards?)?)?" for c in (forward, backward))
-    said = " ".join(words(re.sub(r"\d[\s°]*\w+", " ", text).replace("+", " positive ")))
-    if re.search(rf"negative (?:\w+ ){{0,2}}{backward}\b|\b{backward} (?:\w+ )?negative", said):
+def _backward(said: str, role: str, lead: str) -> bool:
+    """With no word of signs, a direction counts if it stands alone, after the pattern `lead`."""
+    forward, backward = (rf"{word[0]}(?:{word[1:]}(?:wards?)?)?\b" for word in _DIRECTIONS[role])
+
+    def called(sign: str, direction: str) -> bool:
+        pattern = rf"{sign} (?:to |the |for )*{direction}|\b{direction} (?:is |are )?{sign}"
+        return re.search(pattern, said) is not None
+
+    if called("negative", backward) or called("positive", forward):
         return False
-    if re.search(rf"positive (?:to |the )*{forward}\b|\b{forward} (?:is )?positive", said):
-        return False
-    if re.search(rf"positive (?:to |the )*{backward}\b|\b{backward} (?:is )?positive", said):
+    if called("positive", backward) or called("negative", forward):
         return True
-    lead = r"\b" if heading else rf"(?:{DEGREES}) "
-    return bool(re.search(rf"{lead}{backward}\b", said)) and not re.search(rf"\b{forward}\b", said)
+    return bool(re.search(lead + backward, said)) and not re.search(rf"\b{forward}", said)
+
+
+def unit_counts_backward(unit: str, role: str) -> bool:
+    """Whether a unit such as "°W" makes longitude grow westward, or latitude southward."""
+    signs = re.sub(r"(?<!\w)-(?=[A-Z])", " negative ", unit.replace("+", " positive "))
+    return _backward(" ".join(words(signs)), role, r"\b")
+
+
+def counts_backward(note: str, role: str) -> bool:
+    """The same of a sentence, which must be about that coordinate, or too short for another."""
+    said = words(_NOT_A_UNIT.sub(" ", note.lower()))
+    about_it = role in _subjects(said) or len(said) <= 3
+    return about_it and _backward(" ".join(said), role, rf"(?:{DEGREES}) ")
 
 
 def euler_sequence(notes: Sequence[str]) -> tuple[str | None, bool]:

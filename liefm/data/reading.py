@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from liefm.data import arrays, text
+from liefm.data.choice import OPTION, names_a_form
 from liefm.data.collecting import Collector
-from liefm.data.columns import OPTION, choose, is_sequence, names_a_form, position
+from liefm.data.columns import choose, is_sequence, position
 from liefm.data.forms import forms_of
+from liefm.data.header import find_table
 from liefm.data.rows import Batch, Rows
-from liefm.data.table import Table, find_table
+from liefm.data.table import Table
 from liefm.data.units import Column, measured
 from liefm.files import FilePath
 from liefm.geometry import BUILT_IN, Space, se2, se3, so3, sphere

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liefm.data import parsing
-from liefm.data.cells import MISSING, decimal_mark, number, reads_two_ways
+from liefm.data.cells import MISSING, decimal_mark, letter, number, reads_two_ways
 from liefm.data.names import UNIT, name_of, words
 from liefm.data.records import Records, split
 from liefm.data.table import Table, is_comment
@@ -63,7 +63,7 @@ class Rows:
         cell, role = cells[column.index], column.role
         if not cell:
             raise _BadRow(f": {role} is missing")
-        found = number(cell if column.letters is None else cell + cells[column.letters])
+        found = number(cell if column.letters is None else cell + letter(cells[column.letters]))
         directions = HEMISPHERES.get(role, "")
         if (
             found is None

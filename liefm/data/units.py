@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass, replace
 
 from liefm.data import notes
-from liefm.data.columns import OPTION, Choice
+from liefm.data.cells import letter
+from liefm.data.choice import OPTION, Choice
 from liefm.data.names import DEGREES, METRES, RADIANS, name_of, words
 from liefm.data.table import Table
 
@@ -16,7 +17,7 @@ _SPELLINGS = {"degrees": DEGREES, "radians": RADIANS, "milliradians": "mrad"}
 # Other words beside a latitude, such as its datum, are harmless, as its range is checked.
 _OTHER_UNITS = re.compile(r"grads?|gons?|arc\w+|min\w*|sec\w*|hours?|h|dms|ddm|d+mm\w*|semi\w+")
 _SEQUENCE = re.compile(r"[xyz]{1,3}|euler|[ie][nx]trinsic")
-_LETTERS_HEADING = re.compile(r"lat|lon|hemi|^n ?s$|^e ?w$")
+_LETTERS_HEADING = re.compile(r"\b(lat|latitude|lon|long|longitude)\b|hemi|^n ?s$|^e ?w$")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _angle_unit(role: str, said: str) -> str | None:
 
 
 def _unit_in_notes(table: Table, default: str) -> str | None:
-    found = notes.angle_units(table.notes)
+    found = notes.angle_units(table.notes, on_earth=default == "degrees")
     clear = [unit for unit in found if found[unit]]
     if len(clear) == 1:
         return clear[0]
@@ -84,7 +85,7 @@ def _letters(table: Table, column: Column, both: bool) -> int | None:
     """The column of this one's N and S, or E and W. Its heading must say so, unless `both`
     coordinates have such a column beside them."""
     for i in sorted(range(table.width), key=lambda i: abs(i - column.index - 0.5)):
-        cells = {cell.upper() for cell in table.column(i)}
+        cells = {letter(cell) for cell in table.column(i)}
         named = table.headings and _LETTERS_HEADING.search(" ".join(words(table.headings[i])))
         beside = both and abs(i - column.index) == 1
         if cells and cells <= set(HEMISPHERES[column.role]) and (named or beside):
@@ -94,8 +95,8 @@ def _letters(table: Table, column: Column, both: bool) -> int | None:
 
 def _directed(table: Table, column: Column, said: str, by_user: bool) -> Column:
     """Turns round a latitude that grows southward, or a longitude that grows westward."""
-    backward = notes.counts_backward(said, column.role, heading=True) or (
-        not by_user and any(notes.counts_backward(n, column.role, False) for n in table.notes)
+    backward = notes.unit_counts_backward(said, column.role) or (
+        not by_user and any(notes.counts_backward(note, column.role) for note in table.notes)
     )
     values = [n.value for n in table.numbers(column.index)]
     if backward and not by_user and values and max(values) < 0:
