@@ -81,6 +81,20 @@ def summary(rows):
     )
 
 
+def workload_rows(frame):
+    """One row a case. The goal is 5 times the fastest peer (2 at one element), or near the floor."""
+    keys = ["workload", "size", "backward"]
+    times = frame.dropna(subset="workload").pivot(index=keys, columns="contender", values="seconds")
+    ours = times.filter(like="liefm")
+    rivals = times.drop(columns=["copy", *ours])
+    rows = (times.drop(columns="copy") * 1e3).add_suffix("_ms")
+    rows["ratio"] = rivals.min(axis=1) / ours.min(axis=1)
+    rows["of_floor"] = ours.min(axis=1) / times["copy"]
+    rows = rows.reset_index().astype({"size": int})
+    goal = rows["size"].map(lambda size: 2 if size == 1 else 5)
+    return rows.assign(met=(rows.ratio >= goal) | (rows.of_floor <= NEAR_FLOOR))
+
+
 def markdown(frame):
     def cell(x):
         return (
@@ -138,6 +152,10 @@ def plot(frame, path):
 def main(results, folder):
     frame, machine = load(results)
     sections = [f"# Benchmark\n\n{machine['cpu'].get('brand_raw')}, {machine['liefm']}\n"]
+    if "workload" in frame:
+        rows = workload_rows(frame)
+        rows.to_csv(folder / "workloads.csv", index=False, float_format="%.3g")
+        sections += ["## Workloads", markdown(rows)]
     if "op" in frame:
         rows = op_rows(frame, "cuda" in machine["liefm"]["device"])
         rows.to_csv(folder / "ops.csv", index=False, float_format="%.3g")
