@@ -12,7 +12,7 @@
 namespace liefm {
 namespace {
 
-constexpr int width = 32;                // runs in a tile: a whole number of turns of any body
+constexpr int width = 32;                // the most runs in a tile: a whole number of turns of any body
 constexpr int64_t parallel_from = 1024;  // nodes in all
 
 // The nodes of each of `rows` sequences are cut into `chunks` runs of `length`, the last maybe shorter.
@@ -23,6 +23,8 @@ struct Plan {
   std::vector<double> identity;
   void* data[5];
 
+  // More would evict each other from L1, as runs often lie a multiple of 512 bytes apart.
+  int64_t runs_a_tile() const { return std::max<int64_t>(turn, 16); }
   int64_t node(int64_t step) const { return order.empty() ? step : order[step]; }
   int64_t parent(int64_t node) const { return order.empty() ? node - 1 : parents[node]; }
 };
@@ -34,7 +36,7 @@ class Tile {
   using Block = T[width][K];
 
   Tile(const Plan& plan, int64_t first)
-      : plan(plan), first(first), count(int(std::min<int64_t>(width, plan.rows * plan.chunks - first))) {
+      : plan(plan), first(first), count(int(std::min(plan.runs_a_tile(), plan.rows * plan.chunks - first))) {
     std::copy_n(plan.identity.begin(), K, identity);
     for (int lane = 0; lane < count; ++lane) {
       const int64_t row = (first + lane) / plan.chunks, begin = (first + lane) % plan.chunks * plan.length;
@@ -60,6 +62,7 @@ class Tile {
         gather(*total, results, parent);
       }
       gather(factor, g, node);
+      prefetch(step, 1, g, results);
       call({*total, factor, *next});
       if (results) scatter(results, *next, node);
     }
@@ -79,10 +82,11 @@ class Tile {
       for (int lane = 0; lane < count; ++lane) {
         if (node >= lengths[lane]) continue;
         const T* own = cotangents + (starts[lane] + node) * K;
-        for (int k = 0; k < K; ++k) sum[lane][k] = own[k] + carried[lane][k];
+        add(sum[lane], own, carried[lane]);
         copy(total[lane], parent >= 0 || continues[lane] ? results + (starts[lane] + parent) * K : identity);
       }
       gather(factor, g, node);
+      prefetch(step, -1, g, results, cotangents);
       call({total, factor, sum, carried, gradient});
       if (!outgoing) scatter(cotangents, keep_sums ? sum : gradient, node);
       if (step > 0 && parent != plan.node(step - 1)) hand_to(parent, carried, cotangents);
@@ -104,6 +108,13 @@ class Tile {
 
   static void copy(T* to, const T* from) { std::memcpy(to, from, K * sizeof(T)); }
 
+  // Through a copy, so that the compiler may use vectors although the arrays could overlap.
+  static void add(T* to, const T* a, const T* b) {
+    T sum[K];
+    for (int k = 0; k < K; ++k) sum[k] = a[k] + b[k];
+    copy(to, sum);
+  }
+
   void gather(Block& to, const T* from, int64_t node) const {
     for (int lane = 0; lane < count; ++lane) {
       if (node < lengths[lane]) copy(to[lane], from + (starts[lane] + node) * K);
@@ -116,12 +127,28 @@ class Tile {
     }
   }
 
+  // The hardware cannot follow so many streams. Short runs fetch the next tile, in memory's order.
+  // Unless it is inlined, GCC takes this for a function with no effect, and drops the call.
+  template <class... Arrays>
+  [[gnu::always_inline]] void prefetch(int64_t step, int direction, Arrays*... arrays) const {
+    const bool is_short = plan.length <= 64;
+    const int64_t ahead = plan.node(std::clamp<int64_t>(step + 4 * direction, 0, plan.length - 1));
+    const int64_t next_tile = starts[0] + count * (plan.length + (direction > 0 ? step : plan.length - 1 - step));
+    for (int lane = 0; lane < count; ++lane) {
+      const uintptr_t at = (is_short ? next_tile + lane : starts[lane] + ahead) * sizeof identity;
+      for (size_t byte = at; byte < at + sizeof identity; byte += 64) {
+        (__builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(arrays ? arrays : operand(0)) + byte)), ...);
+      }
+    }
+  }
+
   // A parent that is not the next node to be visited gets its share through memory.
   void hand_to(int64_t parent, Block& share, T* cotangents) const {
     for (int lane = 0; parent >= 0 && lane < count; ++lane) {
-      for (int k = 0; k < K; ++k) cotangents[(starts[lane] + parent) * K + k] += share[lane][k];
+      T* sum = cotangents + (starts[lane] + parent) * K;
+      add(sum, sum, share[lane]);
     }
-    std::memset(share, 0, sizeof share);
+    std::memset(share, 0, count * sizeof identity);
   }
 
   void call(std::initializer_list<void*> blocks) const {
@@ -142,7 +169,7 @@ template <class T, int K>
 void run_tiles(int64_t begin, int64_t end, void* context) {
   const auto& [plan, mode] = *static_cast<const Sweep*>(context);
   for (int64_t tile = begin; tile < end; ++tile) {
-    Tile<T, K> runs(plan, tile * width);
+    Tile<T, K> runs(plan, tile * plan.runs_a_tile());
     mode == Mode::forward ? runs.forward() : runs.backward(mode == Mode::sums);
   }
 }
@@ -177,7 +204,7 @@ void sweep(Addresses body, int mode, const nb::tuple& tensors, int64_t rows, int
   job.plan.turn = version.ways * reinterpret_cast<const InstructionSet*>(body.second)->vector_bytes / (is_double ? 8 : 4);
   const size_t entries = job.plan.identity.size();
   const Task task = is_double ? task_for<double>(entries) : task_for<float>(entries);
-  const int64_t tiles = (rows * chunks + width - 1) / width;
+  const int64_t tiles = (rows * chunks - 1) / job.plan.runs_a_tile() + 1;
   if (rows * nodes < parallel_from) return task(0, tiles, &job);
   const nb::gil_scoped_release release;
   if (parallel_for(0, tiles, 1, task, &job) != 0) throw std::bad_alloc();

@@ -132,7 +132,9 @@ class HomogeneousSpace(Space):
         return averages.newton(self._improved, start, points, weights).to(x.dtype)
 
     def _rough_mean(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self.normalize(averages.weighted_sum(x, weights, len(self.shape)))
+        """Only a starting point, so it may take a matrix product, which autocast can round."""
+        total = weights.unsqueeze(-2) @ x.flatten(-len(self.shape))
+        return self.normalize(total.to(x.dtype).view(*total.shape[:-2], *self.shape))
 
     @abstractmethod
     def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -95,7 +95,8 @@ def _has_storage(x: Tensor) -> bool:
     return True
 
 
-_record = _Products.apply
+# The Python layer of `apply` serves torch.func alone, and costs as much as a small scan.
+_record = super(torch.autograd.Function, _Products).apply  # type: ignore[misc]
 
 
 def _forward(name: str, g: Tensor, parents: Tensor | None) -> Tensor:

@@ -1,7 +1,7 @@
 """Running products along a sequence or down a tree, from a few calls of an elementwise step."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -25,10 +25,13 @@ def _tree(parents: tuple[int, ...]) -> Tree:
             raise ValueError(f"parents[{node}] is {parent}, which is neither -1 nor a node")
         children[parent].append(node)
     order: list[int] = []
-    level, depth = children[-1], 0
-    while level:
-        order, depth = order + level, depth + 1
-        level = [child for node in level for child in children[node]]
+    # Depth first, so that a kernel mostly finds a node's parent just before it.
+    pending, depth = [(root, 1) for root in reversed(children[-1])], 0
+    while pending:
+        node, level = pending.pop()
+        order.append(node)
+        depth = max(depth, level)
+        pending += [(child, level + 1) for child in reversed(children[node])]
     if len(order) < len(parents):
         stray = min(set(range(len(parents))) - set(order))
         raise ValueError(f"parents has a cycle: node {stray} leads to no root, whose parent is -1")
@@ -41,9 +44,8 @@ _known_tree = lru_cache(maxsize=32)(_tree)
 def read_tree(call: str, parents: Any, count: int) -> Tree:
     """Checks a list, array or tensor of parents."""
     listed = parents.tolist() if hasattr(parents, "tolist") else parents
-    if not isinstance(listed, Sequence) or not all(
-        type(p) is int or isinstance(p, Integral) for p in listed
-    ):
+    kinds = {type(p) for p in listed} if isinstance(listed, list | tuple | range) else {str}
+    if kinds != {int} and not all(issubclass(kind, Integral) for kind in kinds):
         raise TypeError(f"{call}: parents must be one list of whole numbers")
     if len(listed) != count:
         raise ValueError(f"{call}: g has {count} nodes, but parents has {len(listed)}")
