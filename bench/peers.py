@@ -135,7 +135,7 @@ def _by_hand():
             "interpolate",
             "distance",
         )
-        if hasattr(by_hand.FAMILIES[family], op) and not covered and name != "so3.normalize":
+        if hasattr(by_hand.FAMILIES.get(family), op) and not covered and name != "so3.normalize":
             table[name] = getattr(by_hand.FAMILIES[family], op)
     return table
 

@@ -17,7 +17,8 @@ SIZES = [1, 64, 4096, 65_536, 1_000_003]
 HUGE = 16_000_001
 CORE = ["so3.exp", "so3.log", "so3.compose", "so3.interpolate", "sl2.exp"]
 DTYPES = {"f32": torch.float32, "f64": torch.float64}
-NAMES = [name for name in catalog.NAMES if name != "so3.igso3"]  # timed with the other samplers
+# The ops that have no peer here are timed in drop_in.py, or with the samplers.
+NAMES = [name for name in catalog.NAMES if peers.available(name)]
 
 
 class Case(NamedTuple):

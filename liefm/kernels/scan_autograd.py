@@ -96,7 +96,7 @@ def _has_storage(x: Tensor) -> bool:
 
 
 # The Python layer of `apply` serves torch.func alone, and costs as much as a small scan.
-_record = super(torch.autograd.Function, _Products).apply  # type: ignore[misc]
+_record = super(torch.autograd.Function, _Products).apply
 
 
 def _forward(name: str, g: Tensor, parents: Tensor | None) -> Tensor:
