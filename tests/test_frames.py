@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import Euclidean, Power, Product, half_plane, se2, se3, sim3, sl2, so3, sphere
+from liefm.flows.train.smoothing import kernel_estimate
 
 UTM = torch.tensor([5e5, 5.4e6], dtype=torch.float64)
 
@@ -274,3 +275,22 @@ def test_a_flow_on_similarities_has_the_datas_density(turn):
     excess = values - law.log_prob(sim3.compose(sim3.inverse(centre), points))
     assert 0 < excess.mean() < 0.6
     assert (-excess).exp().mean().item() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("space", [se3, sl2, sphere, half_plane, Euclidean(2)], ids=str)
+def test_a_stray_sample_stays_near_the_data(space):
+    law = laws.Law(space, "tight")
+    flow = still(fourier(space)).adapt(law.data(500))
+    flow.model.layers[-1].bias.data.fill_(1e3 if isinstance(space, Euclidean) else 12)
+    samples = flow.sample(50, seed=0)
+    assert space.contains(samples).all()
+    assert law.deviations(samples)[0].norm(dim=1).max() < 15
+
+
+def test_smoothing_keeps_thin_data_thin():
+    points = torch.randn(3000, 4)
+    points[:, 0] = points[:, 0].sign() + 0.02 * torch.randn(3000)
+    flow = liefm.Flow(Euclidean(4), frame=False)
+    smoothed = kernel_estimate(flow, points, 0.6)(flow, points, torch.arange(3000))
+    across, along = (smoothed - points)[:, :2].abs().median(0).values
+    assert across < 0.01 < 0.05 < along

@@ -190,7 +190,7 @@ class Flow(VectorField):
             for noise, given in sampler.tiles(0, sampler.total):
                 x, integrals = transport(noise, given)
                 rows = slice(done, done := done + len(x))
-                exact = self.path.decode(x)
+                exact = self.path.decode(x, confined=True)
                 points[rows] = sampler.finish(exact, given)
                 values[rows] = likelihood.noise_log_prob(self, noise, given) - integrals[-1]
                 values[rows] += likelihood.log_jacobian(self, exact, given)

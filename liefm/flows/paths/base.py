@@ -58,8 +58,8 @@ class Path(nn.Module, ABC):
     def encode(self, points: Tensor) -> Tensor:
         return self.frame.encode(self.inward(self.frame.exact(points)))
 
-    def decode(self, x: Tensor) -> Tensor:
-        return self.outward(self.frame.decode(x))
+    def decode(self, x: Tensor, confined: bool = False) -> Tensor:
+        return self.outward(self.frame.decode(x, confined))
 
     @abstractmethod
     def noise(self, z: Tensor) -> Tensor: ...

@@ -58,8 +58,8 @@ class OnGroup(Curved):
     def _matrix(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, self.space.shape)
 
-    def decode(self, x: Tensor) -> Tensor:
-        return super().decode(self._matrix(x))
+    def decode(self, x: Tensor, confined: bool = False) -> Tensor:
+        return super().decode(self._matrix(x), confined)
 
     def noise(self, z: Tensor) -> Tensor:
         return self.frame.noise.sample(z).flatten(-2)
@@ -116,8 +116,8 @@ class Invariant(Curved):
         super().__init__(space, freedom, noise)
         self.size = self.outputs = space.shape[0]
 
-    def decode(self, x: Tensor) -> Tensor:
-        return self.space.normalize(self.frame.decode(x))
+    def decode(self, x: Tensor, confined: bool = False) -> Tensor:
+        return self.space.normalize(self.frame.decode(x, confined))
 
     def noise(self, z: Tensor) -> Tensor:
         return self.frame.noise.sample(z)

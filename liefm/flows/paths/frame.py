@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from liefm.flows.paths import robust
 
-_UNSET_KNEE = 1e300  # finite, as averaging two infinities would give NaN
+_UNBOUNDED = 1e300  # finite, as averaging two infinities would give NaN
 _MOST_MIXED = 8  # coordinates, up to which their correlations are removed too
 _CONSTANT = 1e-6  # a constant coordinate's scale, beside the others'
 _FAR, _TIGHT = 8.0, 1 / 50  # in noise widths: where data no longer suits a frame
+_MARGIN = 2.0  # how far a state may lie beyond the knee, or the farthest point of the data
 _LOST = 1e-4  # of the data's spread: the rounding error from which points stay float64
 
 
@@ -62,6 +63,7 @@ class Frame(nn.Module):
     scale: Tensor
     mix: Tensor | None
     knee: Tensor
+    limit: Tensor  # the radius of standardised vectors at which samples are stopped
     spread: Tensor  # of the data's `offsets`
     fixed: Tensor  # whether the user has set the frame, or switched it off
     precise: Tensor  # whether the data needs float64
@@ -74,7 +76,8 @@ class Frame(nn.Module):
         self._add("shift", torch.zeros(size, device="cpu"))
         self._add("scale", torch.ones(size, device="cpu"))
         self._add("spread", torch.ones(size, device="cpu"))
-        self._add("knee", torch.tensor([_UNSET_KNEE], dtype=torch.float64, device="cpu"))
+        for radius in ("knee", "limit"):
+            self._add(radius, torch.tensor([_UNBOUNDED], dtype=torch.float64, device="cpu"))
         if size <= _MOST_MIXED:
             self._add("mix", torch.eye(size, device="cpu"))
         else:
@@ -142,9 +145,11 @@ class Frame(nn.Module):
     def standardise(self, v: Tensor) -> Tensor:
         return self._bend(self._linear(v), torch.asinh)
 
-    def restore(self, y: Tensor) -> Tensor:
-        """The inverse of `standardise`."""
-        y = self._bend(y, torch.sinh)
+    def restore(self, y: Tensor, confined: bool = False) -> Tensor:
+        """The inverse of `standardise`. It would throw a stray sample exponentially far, so with
+        `confined`, what lies beyond `limit` is brought back to it."""
+        most = self.limit - self.knee
+        y = self._bend(y, lambda beyond: (beyond.minimum(most) if confined else beyond).sinh())
         if self.mix is not None:
             y = (y.unsqueeze(-2) @ torch.linalg.inv_ex(self.mix)[0]).squeeze(-2)
         return torch.addcmul(self.shift, y, self.scale)
@@ -163,8 +168,8 @@ class Frame(nn.Module):
         """The float64 states of points in the data's own units."""
         return self.standardise(self.vectors(self.exact(points)))
 
-    def decode(self, states: Tensor) -> Tensor:
-        return self.points(self.restore(self.exact(states)))
+    def decode(self, states: Tensor, confined: bool = False) -> Tensor:
+        return self.points(self.restore(self.exact(states), confined))
 
     def log_jacobian(self, points: Tensor) -> Tensor:
         """What turns the log-density of the states into that of the points."""
@@ -201,6 +206,8 @@ class Frame(nn.Module):
         radius = self._linear(v).norm(dim=-1)
         # The noise itself stays inside the knee.
         self.knee.copy_(robust.reach(radius).clamp(min=self.size**0.5 + 4).unsqueeze(-1))
+        farthest = radius.nan_to_num(0.0).amax(0).unsqueeze(-1)
+        self.limit.copy_(self.knee + (farthest - self.knee).clamp(min=0.0).asinh() + _MARGIN)
         return scale.where(varies, typical).where(rescaled, torch.inf)
 
     def _isotropic(self, mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

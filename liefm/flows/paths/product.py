@@ -43,8 +43,8 @@ class ProductPath(Path):
     def encode(self, points: Tensor) -> Tensor:
         return torch.cat([part.encode(share) for part, share in self._points(points)], -1)
 
-    def decode(self, x: Tensor) -> Tensor:
-        return self.space.pack(*(part.decode(*a) for part, a in self._each(size=x)))
+    def decode(self, x: Tensor, confined: bool = False) -> Tensor:
+        return self.space.pack(*(part.decode(a[0], confined) for part, a in self._each(size=x)))
 
     def noise(self, z: Tensor) -> Tensor:
         return torch.cat([part.noise(*a) for part, a in self._each(draws=z)], -1)

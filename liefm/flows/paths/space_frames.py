@@ -201,11 +201,13 @@ class CurvedFrame(_SpaceFrame):
     def encode(self, points: Tensor) -> Tensor:
         return self._through_chart(self.anchored(self.exact(points)), self._state_coordinates)
 
-    def decode(self, states: Tensor) -> Tensor:
+    def decode(self, states: Tensor, confined: bool = False) -> Tensor:
         rescaled = self.width > 0
 
         def restored(v: Tensor) -> Tensor:
-            return self.restore(v / self.width.where(rescaled, torch.inf)).where(rescaled, v)
+            return self.restore(v / self.width.where(rescaled, torch.inf), confined).where(
+                rescaled, v
+            )
 
         x = self._through_chart(self.exact(states), restored)
         return self.chart.moved(self.anchor, x)

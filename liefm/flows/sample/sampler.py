@@ -149,7 +149,7 @@ class Sampler:
         points, done = self.empty(stop - start), 0
         with self.field.evaluating():
             for noise, conditions in self.tiles(start, stop):
-                decoded = self.field.path.decode(self.solve(noise, conditions))
+                decoded = self.field.path.decode(self.solve(noise, conditions), confined=True)
                 points[done : done + len(noise)] = self.finish(decoded, conditions)
                 done += len(noise)
         # The sum is a test that needs no mask as large as the points.

@@ -17,6 +17,7 @@ from liefm.flows.storage import digest
 from liefm.flows.train import adaptation, scales
 from liefm.flows.train.checkpoints import Checkpoints
 from liefm.flows.train.loop import History, Run, default_rate
+from liefm.flows.train.smoothing import Smoothing, kernel_estimate
 from liefm.kernels.operands import check_count, check_tensor
 from liefm.nn.networks import FourierMLP
 from liefm.solvers import SCHEMES
@@ -90,7 +91,7 @@ class _Losses:
     data: _Data
     held: _Data
     batch_size: int
-    smooth: scales.Smoothing | None
+    smooth: Smoothing | None
 
     def _errors(self, states: Tensor, conditions: Conditions) -> Tensor:
         if self.objective == "matching":
@@ -195,7 +196,7 @@ def fit(
 
     data, held = _split(_Data(flow.encode(points), flow.framed(conditions)), count, seed)
     held = held if others is None else _Data(flow.encode(others), Conditions())
-    smooth = scales.smoothing(flow, data.states, smoothing) if smoothing else None
+    smooth = kernel_estimate(flow, data.states, smoothing) if smoothing else None
     losses = _Losses(flow, objective, data, held, batch_size, smooth)
     run = Run(
         flow, losses.train, steps, rate, seed, losses.validate if len(held) else None, patience
