@@ -75,15 +75,23 @@ def _is_truth(node: Scalar) -> bool:
     return node.op in ("lt", "le", "and", "or")
 
 
+def _assignments(operand: int, entries: list[int], value: str) -> str:
+    """One value may fill thousands of entries, as the zero of a sparse Jacobian does."""
+    if len(entries) < 8:
+        return "  " + " ".join(f"f.operand{operand}.at[{k}] = {value};" for k in entries)
+    table = f"static const int at[] = {{{', '.join(map(str, entries))}}};"
+    return f"  {{ {table} for (const int k : at) f.operand{operand}.at[k] = {value}; }}"
+
+
 def _in_parts(step: Pass, program: Program) -> tuple[list[str], list[str]]:
     """A `Frame` and functions of it, which hand values on through it; and the statements that run them."""
     parts = [program.steps[i : i + _PART] for i in range(0, len(program.steps), _PART)]
     last_use = {x: n for n, part in enumerate(parts) for node in part for x in node.args}
     written, read = _outputs_written(step, program), _inputs_read(program)
-    places: dict[Scalar, list[str]] = {}
+    places: dict[Scalar, dict[int, list[int]]] = {}
     for i, entries in written.items():
         for k, node in enumerate(entries):
-            places.setdefault(node, []).append(f"f.operand{i}.at[{k}]")
+            places.setdefault(node, {}).setdefault(i, []).append(k)
 
     speller = Speller(_SPELLINGS | {"input": "f.operand{}.at[{}]"}, _constant)
     functions, kept = [], 0
@@ -93,7 +101,7 @@ def _in_parts(step: Pass, program: Program) -> tuple[list[str], list[str]]:
         for node in part:
             functions += [f"  const auto {name} = {value};" for name, value in speller([node])]
             name = speller.names[node]
-            functions += [f"  {place} = {name};" for place in places.get(node, ())]
+            functions += [_assignments(i, at, name) for i, at in places.get(node, {}).items()]
             if last_use.get(node, n) > n and node.op not in LEAVES:
                 functions.append(f"  f.kept[{kept}] = Vec<T>({name});")
                 later[node] = f"Truth<T>(f.kept[{kept}])" if _is_truth(node) else f"f.kept[{kept}]"

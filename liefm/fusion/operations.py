@@ -16,7 +16,7 @@ from liefm.fusion.arrays import ARRAYS, Array, each
 from liefm.fusion.shadows import Shadows, refusal
 from liefm.kernels import launch, library, private
 
-MOST_CALLS = 30_000
+MOST_CALLS = 20_000
 
 # These only move entries, so PyTorch runs them on the entries' numbers.
 _MOVES = {

@@ -98,13 +98,15 @@ class Shadows:
                 values = (tape.node("input", i, k) for k in range(size))  # type: ignore[assignment]
             self.arrays[storage] = np.fromiter(values, object, size)
         flat = self.arrays[storage][x.storage_offset() :]
+        if x.is_contiguous():
+            return flat[: x.numel()].reshape(x.shape)
         strides = [flat.itemsize * stride for stride in x.stride()]
         return np.lib.stride_tricks.as_strided(flat, x.shape, strides)
 
     def read(self, x: Tensor) -> Array:
+        self.tape.reserve(x.numel())
         if self.is_traced(x):
             return self.entries(x).copy()
-        self.tape.reserve(x.numel())
         values = map(self.tape.value, x.flatten().tolist())
         return np.fromiter(values, object, x.numel()).reshape(x.shape)
 
@@ -113,6 +115,7 @@ class Shadows:
             raise refusal("the function changes an argument or an outer tensor: clone it first")
         if x.is_complex():
             raise refusal("complex numbers are not supported")
+        self.tape.reserve(x.numel())
         values = np.asarray(each(self.tape.value)(values), dtype=object)
         if not x.is_floating_point():
             values = each(nonzero if x.dtype == torch.bool else detach)(values)

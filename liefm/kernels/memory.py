@@ -41,7 +41,7 @@ _blocks: dict[int, _Block] = {}
 
 def _claim(size: int) -> _Block | None:
     for key, block in reversed(_blocks.copy().items()):
-        claimed = block.size == size and block.is_free() and _blocks.pop(key, None)
+        claimed = block.size == size and block.is_free() and _blocks.pop(key, None) is block
         # It is checked again, as another thread may have used it and put it back meanwhile.
         if claimed and block.is_free() and block.is_intact():
             return block
