@@ -1,6 +1,11 @@
 """`cumulative` and `chain`, against a loop of matrix products in float64."""
 
+import json
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,3 +132,11 @@ def test_transforms(f):
 def test_bad_parents(parents, error, message):
     with pytest.raises(error, match=f"so3.chain: {message}"):
         so3.chain(so3.identity(3), parents)
+
+
+def test_the_triton_kernels_compile_without_spills():
+    pytest.importorskip("triton")
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).parents[1] / "bench" / "offline_scan.py"]
+    rows = json.loads(subprocess.check_output(command, env=environment))
+    assert [row["spilled"] for row in rows] == [0] * 8
