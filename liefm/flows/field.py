@@ -205,17 +205,29 @@ class VectorField(nn.Module):
             output = self.path.offset(x, endpoint)
         return conditions.hide(output)
 
-    def direction(self, network: Network, x: Tensor, t: float, conditions: Conditions) -> Tensor:
+    def direction(
+        self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
+    ) -> Tensor:
         """What a solver steps along."""
         output = self._predict(network, x, t, conditions)
         if self.prediction == "endpoint":
-            output = output / max(1 - t, _ENDPOINT_FIELD_FLOOR)
+            if isinstance(t, Tensor):
+                left: Time = (1 - self.by_copy(t)).clamp(min=_ENDPOINT_FIELD_FLOOR).unsqueeze(-1)
+            else:
+                left = max(1 - t, _ENDPOINT_FIELD_FLOOR)
+            output = output / left
         return self.path.generator(x, output)
 
-    def errors(self, x0: Tensor, x1: Tensor, u: Tensor, conditions: Conditions) -> Tensor:
-        """Each pair's mean squared error, at the time of its curve that u in [0, 1] picks."""
-        t = self.schedule.training_times(u)
-        times = t.view(-1, *[1] * len(self.copies))
+    def by_copy(self, t: Tensor) -> Tensor:
+        """(N,) times, in the rank of the states' batch."""
+        return t.view(-1, *[1] * len(self.copies))
+
+    def draw_times(self, rows: int) -> Tensor:
+        return self.schedule.training_times(self.like.new_empty(rows).uniform_())
+
+    def errors(self, x0: Tensor, x1: Tensor, t: Tensor, conditions: Conditions) -> Tensor:
+        """Each pair's mean squared error at time t of its curve."""
+        times = self.by_copy(t)
         x, target = self.path.interpolate(x0, conditions.hide(x1, x0), times)
         output = self._predict(self.call_model, x, t, conditions)
         if self.prediction == "endpoint":

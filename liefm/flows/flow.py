@@ -1,6 +1,5 @@
-"""`Flow`: the public face of a vector field, its sampler and its density."""
+"""`Flow`: the public face of a flow: its options, its sampler and its density."""
 
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -13,20 +12,19 @@ from liefm.flows.checks import checked_points
 from liefm.flows.conditions import Conditions
 from liefm.flows.density import likelihood
 from liefm.flows.density.divergence import DivergenceSolver
-from liefm.flows.field import VectorField, check_choice
+from liefm.flows.field import check_choice
 from liefm.flows.migration import upgrade_tensors
+from liefm.flows.parts import FlowParts
 from liefm.flows.paths.frame import Frame
-from liefm.flows.resources import require_memory
 from liefm.flows.sample.sampler import Sampler
 from liefm.flows.schedule import check_steps
 from liefm.flows.train import adaptation
-from liefm.flows.train.coupling import optimal_noise
 from liefm.geometry.base import Space
-from liefm.kernels.operands import check_count, check_tensor
+from liefm.kernels.operands import check_count
 from liefm.solvers import scheme
 
 
-class Flow(VectorField):
+class Flow(FlowParts):
     """A generative flow on a group or space, from noise at t = 0 to data at t = 1.
 
     `method` is "invariant" on a quotient and "group" on a group, unless it is given. `model` is any
@@ -57,7 +55,6 @@ class Flow(VectorField):
                 part.switch_off()
         self.coupling = coupling
         self.notes = {}
-        self._batch_checked = False
         self.options = {
             "method": method,
             "noise": noise,
@@ -68,15 +65,6 @@ class Flow(VectorField):
     def _load_from_state_dict(self, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         upgrade_tensors(self, tensors, prefix)
         super()._load_from_state_dict(tensors, prefix, *rest)
-
-    def _rows(
-        self, call: str, points: Tensor, conditions: Conditions
-    ) -> tuple[Tensor, torch.Size, int]:
-        """Points as (N, *shape), their batch shape, and how many in a row share a condition."""
-        check_tensor(call, "points", points, self.space.shape)
-        batch = points.shape[: points.dim() - len(self.space.shape)]
-        conditions.check(call, self.space, batch[0] if batch else 1)
-        return points.reshape(-1, *self.space.shape), batch, max(1, math.prod(batch[1:]))
 
     def adapt(
         self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
@@ -90,38 +78,11 @@ class Flow(VectorField):
         self._batch_checked = True
         return self
 
-    def matching_errors(self, x1: Tensor, conditions: Conditions) -> Tensor:
-        """`errors` for encoded data, with fresh noise and times."""
-        x0 = self.draw_noise(len(x1))
-        if self.coupling == "ot":
-            if conditions.count is not None:
-                raise ValueError('coupling="ot" takes no context or mask: it would bias the noise')
-            x0 = optimal_noise(self, x0, x1)
-        return self.errors(x0, x1, self.like.new_empty(len(x1)).uniform_(), conditions)
-
-    def loss(
-        self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
-    ) -> Tensor:
-        """The flow-matching loss of a batch. It draws from torch's global generator."""
-        conditions = Conditions(context, mask)
-        rows, _, each = self._rows("loss", points, conditions)
-        conditions = conditions.repeated(each)
-        states, framed = self.encode(rows), self.framed(conditions)
-        if not self._batch_checked and len(rows):
-            adaptation.require_no_need(self, rows, conditions)
-            if not torch.compiler.is_compiling():  # a change here would compile everything again
-                self._batch_checked = True
-        return self.matching_errors(states, framed).mean()
-
     def forward(
         self, points: Tensor, context: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         """`loss`, so that wrappers such as DistributedDataParallel see it."""
         return self.loss(points, context, mask)
-
-    def _require_room(self, count: int) -> None:
-        size = count * math.prod(self.space.shape) * self.point_dtype.itemsize
-        require_memory("sample", size, self.like.device, "Use sample_chunks, or `liefm sample`.")
 
     def sample(
         self,

@@ -1,5 +1,7 @@
 """The times at which a flow is trained and solved."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -40,10 +42,14 @@ class Schedule(nn.Module):
         """Times for u, which is uniform in [0, 1]."""
         return _crowded(u, self.resolution).clamp(min=0.0)
 
-    def grid(self, steps: int) -> list[float]:
-        """The solver's times, from exactly 0 to exactly 1."""
+    def grid(self, steps: int, t0: float = 0.0, t1: float = 1.0) -> list[float]:
+        """The solver's times, from exactly t0 to exactly t1."""
         resolution = float(self.resolution)
         if self.endpoint:
             resolution = min(resolution or 1.0, _ENDPOINT_RESOLUTION)
-        u = torch.arange(1, steps, dtype=torch.float64, device="cpu") / steps
-        return [0.0, *_crowded(u, u.new_tensor(resolution)).tolist(), 1.0]
+        u0, u1 = (
+            1 - math.log1p((1 - t) / resolution) / math.log1p(1 / resolution) if resolution else t
+            for t in (t0, t1)
+        )
+        u = u0 + (u1 - u0) * torch.arange(1, steps, dtype=torch.float64, device="cpu") / steps
+        return [t0, *_crowded(u, u.new_tensor(resolution)).tolist(), t1]

@@ -91,6 +91,9 @@ class Path(nn.Module, ABC):
     def frame_divergence(self, v: Tensor) -> Tensor | float:
         return 0.0
 
+    def states_are_points(self) -> bool:
+        return True
+
     def why_no_density(self) -> str | None:
         return None
 

@@ -86,6 +86,9 @@ class OnGroup(Curved):
     def frame_divergence(self, v: Tensor) -> Tensor | float:
         return self.space.frame_divergence(v)
 
+    def states_are_points(self) -> bool:
+        return self.base_space is self.space
+
     def why_no_density(self) -> str | None:
         return None if self.base_space is self.space else too_thin(self.name, self.base_space)
 

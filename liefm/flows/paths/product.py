@@ -77,5 +77,8 @@ class ProductPath(Path):
     def narrowest(self) -> float:
         return min(part.narrowest() for part in self._parts)
 
+    def states_are_points(self) -> bool:
+        return all(part.states_are_points() for part in self._parts)
+
     def why_no_density(self) -> str | None:
         return next(filter(None, (part.why_no_density() for part in self._parts)), None)

@@ -67,6 +67,9 @@ class Lifted(Straight):
         """The matrix that v stands for, before anything puts it on the group."""
         return self.element(self.space.group, v)
 
+    def states_are_points(self) -> bool:
+        return False
+
     def why_no_density(self) -> str | None:
         return too_thin(self.name, self.space)
 

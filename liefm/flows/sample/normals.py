@@ -4,6 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from liefm.kernels.operands import check_count
+
+
+def checked_seed(call: str, seed: int | None) -> int:
+    """With no seed, one number is drawn from the global generator, as any sampler would."""
+    seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
+    return check_count(call, "seed", seed, 0) % 2**128
+
 
 def normal_rows(seed: int, start: int, count: int, width: int) -> Tensor:
     """Rows `start` to `start + count` of the seed's endless (rows, width) float32 table."""

@@ -12,7 +12,7 @@ from liefm.flows.conditions import Conditions
 from liefm.flows.field import Network, VectorField, call_fused, check_choice
 from liefm.flows.sample import gpu
 from liefm.flows.sample.graphs import Solve
-from liefm.flows.sample.normals import normal_rows
+from liefm.flows.sample.normals import checked_seed, normal_rows
 from liefm.flows.schedule import check_steps
 from liefm.kernels.operands import check_count
 from liefm.nn.dense import half_dtype
@@ -22,6 +22,29 @@ from liefm.solvers import Scheme, scheme
 DEFAULT_STEPS = 20
 # Numbers in one layer's activations: a tile's input and output then stay in cache.
 _ACTIVATIONS = {"cpu": 2**20, "gpu": 2**23}
+
+
+def solver_and_times(
+    call: str,
+    field: VectorField,
+    steps: int | None,
+    solver: str | None,
+    t0: float = 0.0,
+    t1: float = 1.0,
+) -> tuple[Scheme, list[float]]:
+    fixed, t0, t1 = field.distilled, float(t0), float(t1)
+    if not (0 <= t0 <= 1 and 0 <= t1 <= 1):
+        raise ValueError(f"{call}: times must lie in [0, 1], got {t0} and {t1}")
+    if fixed and (
+        steps not in (None, fixed) or solver not in (None, "euler") or (t0, t1) != (0, 1)
+    ):
+        raise ValueError(
+            f"{call}: this flow was distilled to {fixed} Euler steps from 0 to 1, and takes no others"
+        )
+    steps = (fixed or DEFAULT_STEPS) if steps is None else check_steps(call, steps)
+    return scheme(call, solver or ("euler" if fixed else "midpoint")), field.schedule.grid(
+        steps, t0, t1
+    )
 
 
 # These are functions, not methods: a sampler that held its own bound method would be a cycle, and
@@ -70,10 +93,8 @@ class Sampler:
             self.conditions = field.framed(conditions.check("sample", field.space))
         self.shape = (n,) if conditions.count is None else (conditions.count, n)
         self.total = n * (1 if conditions.count is None else conditions.count)
-        # With no seed, one number is drawn from the global generator, as any sampler would.
-        seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
-        self.seed = check_count("sample", "seed", seed, 0) % 2**128
-        self._choose_schedule(steps, solver)
+        self.seed = checked_seed("sample", seed)
+        self.scheme, self.times = solver_and_times("sample", field, steps, solver)
         self.half = half_dtype(field.like.device) if precision == "half" else None
         if precision == "half" and not self.half:
             message = (
@@ -84,16 +105,6 @@ class Sampler:
         self.tile = max(1, min(budget // field.row_width(conditions.context), self.total))
         self.dtype = field.point_dtype
         self._prepare()
-
-    def _choose_schedule(self, steps: int | None, solver: str | None) -> None:
-        fixed = self.field.distilled
-        if fixed and (steps not in (None, fixed) or solver not in (None, "euler")):
-            raise ValueError(
-                f"sample: this flow was distilled to {fixed} Euler steps, and takes no others"
-            )
-        steps = steps if steps is None else check_steps("sample", steps)
-        self.scheme = scheme("sample", solver or ("euler" if fixed else "midpoint"))
-        self.times = self.field.grid(steps or fixed or DEFAULT_STEPS)
 
     def _prepare(self) -> None:
         """Sets `solve`, and `advance`, which solves along a run of this sampler's `times`."""

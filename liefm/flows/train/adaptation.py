@@ -45,7 +45,7 @@ def _present(field: VectorField, points: Tensor, mask: Tensor | None) -> Tensor:
 def _measured(
     field: VectorField, points: Tensor, conditions: Conditions
 ) -> Iterator[tuple[Frame, Tensor]]:
-    yield from field.path.framed(_present(field, field.exact(points), conditions.mask))
+    yield from field.path.framed(_present(field, field.exact(points.detach()), conditions.mask))
 
 
 def _some(points: Tensor, conditions: Conditions) -> tuple[Tensor, Conditions]:
@@ -57,7 +57,7 @@ def _some(points: Tensor, conditions: Conditions) -> tuple[Tensor, Conditions]:
 
 
 def _flat_context(frame: Frame, context: Tensor) -> Tensor:
-    return frame.exact(context).reshape(len(context), frame.size)
+    return frame.exact(context.detach()).reshape(len(context), frame.size)
 
 
 @torch.no_grad()
@@ -79,7 +79,6 @@ def adapt(field: VectorField, points: Tensor, conditions: Conditions, rounded: b
         field.model.tune(shift, scale, resolution)
 
 
-@torch.no_grad()
 def suits(field: VectorField, points: Tensor, conditions: Conditions) -> Tensor:
     """Whether the flow's frames suit these points."""
     return torch.stack([f.suits(part) for f, part in _measured(field, points, conditions)]).all()
@@ -94,7 +93,6 @@ def require_suitable(field: VectorField, points: Tensor, conditions: Conditions)
         )
 
 
-@torch.no_grad()
 def require_no_need(field: VectorField, points: Tensor, conditions: Conditions) -> None:
     """Raises if a flow that was never adapted needs to be, for a batch like this one."""
     fine = suits(field, points, conditions)

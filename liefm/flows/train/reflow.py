@@ -104,7 +104,7 @@ def reflow(
 
     def rectified() -> Tensor:
         x0, x1, conditions = batch()
-        return student.errors(x0, x1, x0.new_empty(batch_size).uniform_(), conditions).mean()
+        return student.errors(x0, x1, student.draw_times(batch_size), conditions).mean()
 
     def distilled() -> Tensor:
         x0, x1, conditions = batch()
