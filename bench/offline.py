@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from liefm import fuse, se3
-from liefm.codegen.program import PASSES, Pass
+from liefm.codegen.program import PASSES, Pass, is_prebuilt
 from liefm.codegen.triton import Pattern, Tuning, Variant, source
 from liefm.formulas.scalar import DOUBLE, SINGLE
 from liefm.kernels import gpu
@@ -74,7 +74,9 @@ def build_op(
 
 
 def ops(family):
-    steps = [step for step in PASSES.values() if step.formula.name.startswith(f"{family}.")]
+    """The family's common ops. The rarer ones are too slow to compile in every run."""
+    prebuilt = filter(is_prebuilt, PASSES.values())
+    steps = [step for step in prebuilt if step.formula.name.startswith(f"{family}.")]
     return [
         build_op(*combination)[1]
         for combination in itertools.product(steps, (SINGLE, DOUBLE), ARCHS)

@@ -320,6 +320,8 @@ def test_arguments_and_results_as_python_passes_them():
     assert_close(f(2, x), Pair(2 * x + 1, x > 0))
     assert_close(f(x=x, gain=torch.arange(4), shift=0.0).scaled, torch.arange(4)[:, None] * x)
     assert (f.__name__, f.__doc__) == ("f", "Scales.")
+    masked = fuse((3,), (3,), ())(lambda keep, x, on: torch.where(keep & on, x, 0))
+    assert_close(masked(x > 0, x.double(), x[:, 0] < 1), x.double().relu() * (x[:, :1] < 1))
     assert_close(fuse((), ())(torch.sub)(1.0, x), 1 - x)
     with pytest.raises(ValueError, match=r"f: x must have shape \(..., 3\), got \(4, 2\)"):
         f(1.0, x[:, :2])
@@ -424,7 +426,7 @@ def test_a_first_call_inside_export_records_as_any_other():
 
     fused, v = fuse((3,))(lambda v: 2 * so3.exp(v)), torch.randn(4, 3)
     assert_close(torch.export.export(Module(), (v,)).module()(v), 2 * so3.exp(v))
-    assert len(fused._plans[False, None].recording.steps) < 30
+    assert len(fused._plan(False, None)[0].recording.steps) < 30
 
 
 @no_compiling

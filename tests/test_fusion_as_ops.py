@@ -77,6 +77,14 @@ def test_first_calls_and_jacobians_inside_a_compiled_function():
         assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(g0, g1), f(g0, g1))
 
 
+def test_several_functions_each_compiled():
+    torch.compiler.reset()
+    with backend.use("torch"):
+        for k in range(3):
+            scaled = torch.compile(fuse(())(lambda x, k=k: k * x), fullgraph=True, backend="eager")
+            assert scaled(torch.ones(())) == k
+
+
 @pytest.mark.parametrize("transform", [jacrev, jacfwd])
 def test_jacobians_by_vmap_compile_to_a_few_operators(transform):
     from torch._dynamo.backends.common import aot_autograd

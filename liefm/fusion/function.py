@@ -31,6 +31,7 @@ from liefm.kernels.operands import OUTER
 Element = Space | Sequence[int]
 
 _MANY_RECORDINGS = 16
+_NONE: tuple[int, ...] = ()
 _Op = tuple[Formula, Callable[..., Any]]
 _ops: dict[str, _Op] = {}  # by digest, so that equal programs share their kernels
 _lock = threading.Lock()
@@ -79,9 +80,10 @@ class FusedFunction:
             raise TypeError(f"liefm.fuse: {message}: {error}") from None
         self._names = tuple(next((k for k, x in bound.items() if x == n), n) for n in names)
         self._deciding = [i for i, x in enumerate(self._shapes) if x] or range(len(names))
-        self._plans: dict[tuple[bool, tuple[int, ...] | None], _Plan] = {}
-        self._recordings, self._number = 0, next(_numbers)
-        _functions[self._number] = self
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+        # A string, as `torch.compile` would make a number symbolic once it had seen two.
+        self._recordings, self._key = 0, str(next(_numbers))
+        _functions[self._key] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         plan, results = self._run(None, args, kwargs)
@@ -112,14 +114,26 @@ class FusedFunction:
     def _run(self, argnums: tuple[int, ...] | None, args: Any, kwargs: Any) -> tuple[_Plan, Any]:
         if kwargs or len(args) != len(self._shapes):
             args = self._positional(args, kwargs)
-        double = False
-        for i in self._deciding:
-            double = double or getattr(args[i], "dtype", None) is torch.float64
+        double, masks = False, _NONE
+        for i, x in enumerate(args):
+            dtype = getattr(x, "dtype", None)
+            if dtype is torch.bool:
+                masks += (i,)
+            elif dtype is torch.float64 and i in self._deciding:
+                double = True
         if is_dynamo_compiling():
-            plan = getattr(_compiled_plans, _name_of_plan(self._number, double, argnums))
+            plan = getattr(_compiled_plans, _name_of_plan(self._key, double, argnums, masks))
             live = plan.recording.closure.current(self.__wrapped__)  # it guards on what this reads
         else:
-            plan, live = self._plan(double, argnums)
+            plan, live = self._plan(double, argnums, masks)
+        if masks:
+            others = [
+                args[i].dtype
+                for i in self._deciding
+                if i not in masks and isinstance(args[i], Tensor)
+            ]
+            dtype = others[0] if others else torch.float32
+            args = [x.to(dtype) if i in masks else x for i, x in enumerate(args)]
         if live:
             device = next((x.device for x in args if isinstance(x, Tensor) and not x.is_cpu), "cpu")
             args = (*args, *[x.to(device) for x in live])
@@ -136,9 +150,11 @@ class FusedFunction:
             raise TypeError(f"{self._label} takes {count} arguments, got {len(args)}")
         return bound.args[:count]
 
-    def _plan(self, double: bool, argnums: tuple[int, ...] | None) -> tuple[_Plan, list[Tensor]]:
+    def _plan(
+        self, double: bool, argnums: tuple[int, ...] | None, masks: tuple[int, ...] = ()
+    ) -> tuple[_Plan, list[Tensor]]:
         """An up-to-date plan, and the outer tensors that its op takes after the arguments."""
-        plan = self._plans.get((double, argnums))
+        plan = self._plans.get((double, argnums, masks))
         live = plan.recording.closure.current(self.__wrapped__) if plan else None
         if plan and live is not None:
             return plan, live
@@ -151,10 +167,10 @@ class FusedFunction:
                 stacklevel=4,
             )
         recording = record(
-            self.__wrapped__, self._shapes, torch.float64 if double else torch.float32
+            self.__wrapped__, self._shapes, torch.float64 if double else torch.float32, masks
         )
         is_plain = recording.structure.is_leaf() and recording.dtypes[0].is_floating_point
-        plan = self._plans[double, argnums] = _Plan(
+        plan = self._plans[double, argnums, masks] = _Plan(
             recording, *self._op(recording, argnums), is_plain
         )
         return plan, recording.closure.live(self.__wrapped__)
@@ -232,11 +248,11 @@ class _CompiledPlans:
 
 
 _compiled_plans, _numbers = _CompiledPlans(), itertools.count()
-_functions: weakref.WeakValueDictionary[int, FusedFunction] = weakref.WeakValueDictionary()
+_functions: weakref.WeakValueDictionary[str, FusedFunction] = weakref.WeakValueDictionary()
 
 
-def _name_of_plan(number: int, double: bool, argnums: tuple[int, ...] | None) -> str:
-    plan = _functions[number]._plan(double, argnums)[0]
+def _name_of_plan(key: str, *variant: Any) -> str:
+    plan = _functions[key]._plan(*variant)[0]
     setattr(_compiled_plans, name := f"plan{id(plan)}", plan)
     return name
 

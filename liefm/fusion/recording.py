@@ -86,10 +86,13 @@ class Recording:
     closure: closure.Closure
 
 
-def _record(function: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype) -> Recording:
+def _record(
+    function: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype, masks: Sequence[int]
+) -> Recording:
     shadows = Shadows(dtype)
     arguments, operations = [shadows.new_input(shape) for shape in shapes], Operations(shadows)
     with operations, _Calls(function, operations) as calls:
+        arguments = [x > 0 if i in masks else x for i, x in enumerate(arguments)]
         returned, structure = pytree.tree_flatten(function(*arguments))
     if not returned or not all(isinstance(x, Tensor) for x in returned):
         kinds = ", ".join(type(x).__name__ for x in returned) or "nothing"
@@ -107,7 +110,12 @@ def _record(function: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.
     )
 
 
-def record(function: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype) -> Recording:
-    """A new thread has none of the caller's modes, transforms and autocast."""
+def record(
+    function: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype, masks: Sequence[int]
+) -> Recording:
+    """`masks` lists the boolean arguments, which the kernel takes as 0 or 1.
+
+    A new thread has none of the caller's modes, transforms and autocast.
+    """
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(_record, function, shapes, dtype).result()
+        return pool.submit(_record, function, shapes, dtype, masks).result()

@@ -28,7 +28,7 @@ def refusal(reason: str) -> NotImplementedError:
     """An error that points at the user's line."""
     for frame, line in traceback.walk_stack(inspect.currentframe()):
         package = frame.f_globals.get("__name__", "liefm").partition(".")[0]
-        if package not in ("torch", "numpy", "liefm"):
+        if package not in ("torch", "numpy", "liefm", "concurrent", "threading"):
             reason += "\n" + traceback.StackSummary.extract([(frame, line)]).format()[0].rstrip()
             break
     return NotImplementedError(f"liefm.fuse: {reason}")
