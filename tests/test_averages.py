@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import liefm
-from liefm import half_plane, se2, se3, sim3, so3, sphere
+from liefm import half_plane, se2, se3, sim3, so2, so3, sphere
 from liefm.geometry import Group
 from liefm.kernels import backend
 
@@ -143,3 +143,16 @@ def test_transport_keeps_lengths_and_follows_the_geodesic(space):
     assert_close((moved / space.ruler(y)).norm(dim=1), (v / space.ruler(x)).norm(dim=1))
     assert_close(space.velocity(y, space.generator(y, moved)), moved)
     assert_close(space.exp(y, -space.parallel_transport(x, y, space.log(x, y))), x)
+
+
+def test_compiled_and_transformed():
+    def f(x, y):
+        g = sim3.align(x, y, y[..., 0].abs())
+        return g.sin().sum() + so2.mean(so2.exp(0.3 * x[..., :1])).sin().sum()
+
+    x, y = torch.randn(2, 2, 6, 3, **WIDE)
+    with backend.use("torch"):
+        want = torch.autograd.grad(f(x.requires_grad_(), y), x)[0]
+        assert_close(torch.vmap(torch.func.grad(f))(x, y), want)
+        compiled = torch.compile(f, fullgraph=True, backend="eager")
+        assert_close(torch.autograd.grad(compiled(x, y), x)[0], want)

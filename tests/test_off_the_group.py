@@ -12,6 +12,7 @@ from torch.testing import assert_close
 import liefm
 from liefm import half_plane, se2, se3, sl2, so2, so3, sphere
 from liefm.formulas.catalog import FORMULAS
+from liefm.kernels import backend
 
 
 def on_the_space(name):
@@ -34,6 +35,18 @@ def spoilt(name, x):
 
 @pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if on_the_space(name)])
 def test_every_op_checks_every_element_and_point(name, device):
+    if backend.current() == "triton" and not name.endswith("log"):
+        pytest.skip("the interpreter is slow, and each family's ops share their check")
+    check_operands(name, device)
+
+
+@pytest.mark.parametrize("name", [name for name in catalog.ON_DEMAND if on_the_space(name)])
+def test_so_does_every_op_that_is_compiled_on_demand(name):
+    with backend.use("torch"):
+        check_operands(name, "cpu")
+
+
+def check_operands(name, device):
     inputs = catalog.operands(name, (), torch.float32, device)
     for i in on_the_space(name):
         given = [spoilt(name, x) if k == i else x for k, x in enumerate(inputs)]

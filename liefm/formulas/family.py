@@ -73,7 +73,7 @@ def is_prebuilt(family: str, op: str) -> bool:
         "exp_jacobian": ("so3",),
         "log_jacobian": ("so3",),
         "parallel_transport": ("sphere",),
-        **dict.fromkeys(("pull", "balance", "moments"), ()),
+        **dict.fromkeys(("pull", "balance", "moments", "covariance", "placement"), ()),
     }
     return op not in only_for or family in only_for[op]
 

@@ -129,12 +129,12 @@ class Group(Checked, ABC):
         d = self.difference(g0, g1)
         return self.retract(g0, d, t), d
 
-    @op("tangent scalar -> linear", called="right_jacobian")
+    @op("tangent scalar -> linear", called="left_or_right_jacobian")
     def exp_jacobian(self, v: Vector, side: Real) -> Matrix:
         """`side` is 1 for the right Jacobian and -1 for the left, so one kernel serves both."""
         return self.right_jacobian(scale(side, v))
 
-    @op("tangent scalar -> linear", called="right_jacobian")
+    @op("tangent scalar -> linear", called="left_or_right_jacobian")
     def log_jacobian(self, v: Vector, side: Real) -> Matrix:
         return self.inverse_right_jacobian(scale(side, v))
 

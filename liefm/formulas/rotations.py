@@ -10,8 +10,10 @@ from liefm.formulas.group import Element, Group
 from liefm.formulas.linalg import (
     Matrix,
     Vector,
+    add,
     determinant,
     dot,
+    entries,
     matmul,
     scale,
     skew,
@@ -19,7 +21,7 @@ from liefm.formulas.linalg import (
     subtract,
     transpose,
 )
-from liefm.formulas.scalar import Real, both
+from liefm.formulas.scalar import Real, both, where
 
 
 def half_angle_sinc_squared(w: Vector) -> Real:
@@ -61,6 +63,29 @@ class RotationMatrices(Rotations):
         weighted = scale(weight, x)
         products = [a * b for a in y for b in weighted]
         return [*weighted, *scale(weight, y), dot(weighted, x), *products]
+
+    def _about_the_centres(self, sums: Vector, shift: Real) -> tuple[Real, Matrix]:
+        """x's spread and the covariance: about the centroids if `shift` is 1, and else as summed."""
+        (n,) = self.shapes["point"]
+        x, y, products = scale(shift, sums[:n]), sums[n : 2 * n], sums[2 * n + 1 :]
+        rows = [subtract(products[n * i : n * (i + 1)], scale(a, x)) for i, a in enumerate(y)]
+        return sums[2 * n] - dot(x, x), rows
+
+    @op("moments scalar -> matrix", called="align")
+    def covariance(self, sums: Vector, shift: Real) -> Matrix:
+        """The matrix whose nearest rotation is the best one."""
+        return self._about_the_centres(sums, shift)[1]
+
+    @op("product moments point point scalar scalar -> point scalar", called="align")
+    def placement(
+        self, g: Matrix, sums: Vector, x0: Vector, y0: Vector, shift: Real, resize: Real
+    ) -> tuple[Vector, Real]:
+        """The best translation after the rotation g, and the best scale, or 1 unless `resize`."""
+        n, (spread, covariance) = len(g), self._about_the_centres(sums, shift)
+        gain = dot(entries(g), entries(covariance))
+        s = where(resize > 0.5, gain, 1.0) / where(resize > 0.5, spread, 1.0)
+        moved = scale(s, self.act(g, add(sums[:n], x0)))
+        return subtract(add(sums[n : 2 * n], y0), moved), s
 
     def near(self, g: Matrix) -> Real:
         """For singular values 1 + e_i, `excess` is twice the sum of the e_i^2, to second order.

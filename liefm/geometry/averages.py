@@ -1,7 +1,7 @@
 """Means of points, and the motion that best aligns two sets of them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,17 +23,20 @@ def check_points(call: str, name: str, x: object, shape: tuple[int, ...]) -> int
     return points.shape[-len(shape) - 1]
 
 
+def _broadcasts(a: Sequence[int], b: Sequence[int]) -> bool:
+    return a == b or all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False))
+
+
 def shares(call: str, weights: Tensor | None, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Weights (..., N) that sum to 1, in x's dtype. They are NaN if one is negative, or all are 0."""
     batch = x.shape[: x.dim() - len(shape)]
     if batch[-1] == 0:
         raise ValueError(f"{call}: there are no points, as the shape is {tuple(x.shape)}")
     if weights is None:
-        return x.new_full((), 1 / batch[-1]).expand(batch[-1])
+        return x.new_full((1,), 1 / batch[-1]).expand(batch[-1])
     if not isinstance(weights, Tensor) or weights.is_complex():
         raise TypeError(f"{call}: weights must be a real tensor, got {type(weights).__name__}")
-    pairs = zip(reversed(weights.shape[:-1]), reversed(batch[:-1]), strict=False)
-    if weights.shape[-1:] != batch[-1:] or any(a != b and 1 not in (a, b) for a, b in pairs):
+    if weights.shape[-1:] != batch[-1:] or not _broadcasts(weights.shape, batch):
         raise ValueError(
             f"{call}: weights {tuple(weights.shape)} do not fit the points' batch {tuple(batch)}"
         )
@@ -72,7 +75,7 @@ def newton(
 
 
 class Alignment(NamedTuple):
-    """`x -> scale rotation x + shift`. The scale is (..., 1), or None if it was not asked for."""
+    """`x -> scale rotation x + shift`. The last two are None if they were not asked for."""
 
     rotation: Tensor
     shift: Tensor | None
@@ -97,35 +100,27 @@ def align(
     counts = check_points(call, "x", x, (size,)), check_points(call, "y", y, (size,))
     if counts[0] != counts[1]:
         raise ValueError(f"{call}: x has {counts[0]} points and y has {counts[1]}")
+    if not _broadcasts(x.shape, y.shape):
+        raise ValueError(f"{call}: x {tuple(x.shape)} and y {tuple(y.shape)} do not broadcast")
     if x.dtype != y.dtype and not torch.is_autocast_enabled(x.device.type):
         raise TypeError(f"{call}: operands must share a dtype, but x is {x.dtype} and y {y.dtype}")
     dtype = torch.promote_types(x.dtype, y.dtype)
-    x, y = (p.to(torch.float32 if p.is_mps else torch.float64) for p in (x, y))
+    x, y = (x.float(), y.float()) if x.is_mps else (x.double(), y.double())
     portions = shares(call, weights, x, (size,))
-    x0, y0 = (_heaviest(p, weights) if shift else p.new_zeros(1, size) for p in (x, y))
-    sums = rotations._sums(x0, y0, x, y, portions)
-    mean_x, mean_y, spread, covariance = sums.split([size, size, 1, size * size], -1)
-    covariance = covariance.unflatten(-1, (size, size))
-    if shift:
-        covariance = covariance.addcmul(mean_y.unsqueeze(-1), mean_x.unsqueeze(-2), value=-1)
-    r, t, s = rotations.normalize(covariance), None, None
-    if scale:
-        spread = spread - mean_x.square().sum(-1, keepdim=True) if shift else spread
-        s = (r * covariance).sum((-2, -1)).unsqueeze(-1) / spread
-    if shift:
-        centre = rotations.act(r, mean_x + x0.squeeze(-2))
-        t = (mean_y + y0.squeeze(-2) - (centre if s is None else s * centre)).to(dtype)
-    return Alignment(r.to(dtype), t, None if s is None else s.to(dtype))
+    x0, y0 = (_heaviest(x, weights), _heaviest(y, weights)) if shift else [x.new_zeros(size)] * 2
+    sums = rotations._sums(x0.unsqueeze(-2), y0.unsqueeze(-2), x, y, portions)
+    r = rotations.normalize(rotations._ops.covariance(sums, float(shift)))
+    if not (shift or scale):
+        return Alignment(r.to(dtype), None, None)
+    t, s = rotations._ops.placement(r, sums, x0, y0, float(shift), float(scale))
+    return Alignment(r.to(dtype), t.to(dtype) if shift else None, s.to(dtype) if scale else None)
 
 
 def _heaviest(points: Tensor, weights: Tensor | None) -> Tensor:
-    """(..., 1, size): a point that counts. Sums about it lose no digits far from the origin."""
+    """A point that counts. Sums about it lose no digits far from the origin."""
     if weights is None:
-        return points.detach()[..., :1, :]
-    index = weights.float().argmax(-1, keepdim=True).unsqueeze(-1)
-    chosen = torch.broadcast_shapes(points.shape[:-2], index.shape[:-2])
-    return (
-        points.detach()
-        .expand(*chosen, -1, -1)
-        .gather(-2, index.expand(*chosen, 1, points.shape[-1]))
-    )
+        return points.detach().select(-2, 0)
+    index = weights.float().argmax(-1)[..., None, None]
+    batch = torch.broadcast_shapes(points.shape[:-2], index.shape[:-2])
+    index = index.expand(*batch, 1, points.shape[-1])
+    return points.detach().expand(*batch, -1, -1).gather(-2, index).squeeze(-2)

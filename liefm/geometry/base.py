@@ -40,6 +40,8 @@ def batch_size(call: str, size: Any) -> tuple[int, ...]:
     sizes: list[Any] = list(size) if is_shape else [size]
     if not all(isinstance(n, Integral | Tensor | torch.SymInt) for n in sizes):
         raise TypeError(f"{call}: size must be a whole number or a shape, got {size!r}")
+    if any(n < 0 for n in sizes):
+        raise ValueError(f"{call}: size cannot be negative, got {size!r}")
     return tuple(int(n) if isinstance(n, Integral | Tensor) else n for n in sizes)
 
 

@@ -21,7 +21,7 @@ class Motions(FusedGroup):
         r, t, s = averages.align(
             call, self.rotations, x, y, weights, shift=True, scale=self is sim3
         )
-        return self.from_parts(r if s is None else s.unsqueeze(-1) * r, t)
+        return self.from_parts(r if s is None else s[..., None, None] * r, t)
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
         n = self.translations

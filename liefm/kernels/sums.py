@@ -7,6 +7,7 @@ of `<c, f(x)>` with respect to one c for the whole dimension.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -37,14 +38,13 @@ def summed(formula: Formula, elementwise: Callable[..., Tensor]) -> Callable[...
     """`elementwise(*operands).sum(-2)`, for a formula that gives one vector. Its operands are
     tensors with a batch dimension."""
     probe, ((size,),) = _probe(formula), formula.outputs
+    kernel = cache(lambda: kernel_of(probe))
 
     def in_kernel(operands: Sequence[Tensor]) -> Any:
         pairs = zip(operands, formula.inputs, strict=True)
         batches = {x.shape[: x.dim() - len(shape) - 1] for x, shape in pairs} - {()}
         batch = torch.broadcast_shapes(*batches) if len(batches) > 1 else next(iter(batches), ())
-        result = kernel_of(probe).run(
-            (operands[0].new_zeros(*batch, 1, size), *operands, 1.0), True
-        )
+        result = kernel().run((operands[0].new_zeros(*batch, 1, size), *operands, 1.0), True)
         return result[0].squeeze(-2) if type(result) is tuple else None
 
     class Sum(torch.autograd.Function):
@@ -59,14 +59,13 @@ def summed(formula: Formula, elementwise: Callable[..., Tensor]) -> Callable[...
             return None, *dispatch(step, [*ctx.saved_tensors, cotangent.unsqueeze(-2)])
 
     def call(*operands: Tensor) -> Tensor:
-        sums = None
         # How the kernel sums depends on threads, and on a GPU on chance.
-        if not (torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled()):
-            with torch.no_grad():
-                sums = in_kernel(operands)
-        if sums is None:
+        if torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled():
             return elementwise(*operands).sum(-2)
         tracked = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+        sums = in_kernel([x.detach() for x in operands] if tracked else operands)
+        if sums is None:
+            return elementwise(*operands).sum(-2)
         return Sum.apply([sums.clone()], *operands) if tracked else sums
 
     return call

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from liefm.geometry import averages, so2, so3
-from liefm.geometry.matrix import matvec
 from liefm.interop.roma._arguments import (
     batch,
     expect,
@@ -20,7 +19,7 @@ from liefm.interop.roma._arguments import (
     shaped,
     square,
 )
-from liefm.interop.roma._procrustes import nearest_by_svd
+from liefm.interop.roma._procrustes import full_precision, nearest_by_svd
 from liefm.interop.roma.mappings import (
     rotmat_to_unitquat,
     rotvec_to_unitquat,
@@ -236,26 +235,21 @@ def rotmat_slerp(R0: Tensor, R1: Tensor, steps: Tensor) -> Tensor:
     return quaternions.to_matrix(unitquat_slerp(*ends, steps))
 
 
-class _AnyRotations:
-    """What `averages.align` asks of a group of rotations, in a dimension that has no kernels."""
-
-    def __init__(self, size: int) -> None:
-        self.shape = (size, size)
-
-    def _sums(self, x0: Tensor, y0: Tensor, x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        x, y, weights = x - x0, y - y0, weights.unsqueeze(-2)
-        weighted = weights.mT * x
-        spread, products = (weighted * x).sum((-2, -1), keepdim=True), y.mT @ weighted
-        parts = weights @ x, weights @ y, spread, products.flatten(-2).unsqueeze(-2)
-        return torch.cat([part.expand(*products.shape[:-2], 1, -1) for part in parts], -1)[
-            ..., 0, :
-        ]
-
-    def normalize(self, m: Tensor) -> Tensor:
-        return nearest_by_svd(m, 0.0, proper=True)[0]
-
-    def act(self, g: Tensor, x: Tensor) -> Tensor:
-        return matvec(g, x)
+def _in_any_dimension(
+    x: Tensor, y: Tensor, weights: Tensor | None, shift: bool, scale: bool
+) -> averages.Alignment:
+    """`averages.align` where there are no kernels."""
+    portions = averages.shares("registration", weights, x, x.shape[-1:]).unsqueeze(-2).contiguous()
+    if shift:
+        centre_x, centre_y = portions @ x, portions @ y
+        x, y = x - centre_x, y - centre_y
+    weighted = portions.mT * x
+    r, values = nearest_by_svd(full_precision(y.mT @ weighted), 1e-5, proper=True)
+    s = values.sum(-1) / (weighted * x).sum((-2, -1)) if scale else None
+    if not shift:
+        return averages.Alignment(r, None, s)
+    moved = centre_x @ (r if s is None else s[..., None, None] * r).mT
+    return averages.Alignment(r, (centre_y - moved).squeeze(-2), s)
 
 
 def _register(
@@ -265,10 +259,13 @@ def _register(
     size = x.shape[-1]
     if quaternion and size != 3:
         raise ValueError(f"a quaternion turns vectors of 3 dimensions, not {size}")
-    rotations = so3 if size == 3 else so2 if size == 2 else _AnyRotations(size)
-    r, t, s = averages.align("registration", rotations, x, y, weights, shift, scale)
+    if size in (2, 3):
+        rotations = so3 if size == 3 else so2
+        r, t, s = averages.align("registration", rotations, x, y, weights, shift, scale)
+    else:
+        r, t, s = _in_any_dimension(x, y, weights, shift, scale)
     r = raw.pivot_quaternion(r) if quaternion else r
-    found = [x for x in (r, t, None if s is None else s.squeeze(-1)) if x is not None]
+    found = [x for x in (r, t, s) if x is not None]
     return tuple(found) if len(found) > 1 else r
 
 
