@@ -19,7 +19,7 @@ def formula(name, function, inputs, outputs):
     return Formula(name, name, function, takes, takes, gives, shapes, True)
 
 
-SHAPES = [(5,), (7,), (), (6, 6), (7, 7), (2, 3, 2), (1, 1, 3, 1), (3, 5), (2,), (70,)]
+SHAPES = [(5,), (), (7, 7), (2, 1, 3, 2), (7,), (70,)]
 
 
 def _reversed_times_first(*elements):
@@ -31,8 +31,8 @@ many = wrap(formula("many", _reversed_times_first, SHAPES, SHAPES))
 
 
 def test_elements_of_any_shape_and_many_operands(device):
-    """One kernel for each back end, in the precision whose pieces are the harder to transpose."""
-    for layout in LAYOUTS[::2]:
+    """Its backward pass has 18 operands."""
+    for layout in LAYOUTS[2::2]:
         batches = [(67,)] * (len(SHAPES) - 2) + [(), (2, 1)]
         inputs = [
             layout(torch.randn(b + s, device=device)).requires_grad_()

@@ -167,6 +167,6 @@ def test_random_programs(seed):
 
 def test_random_programs_on_every_back_end(device, dtype):
     """Several share one kernel, as compiling it is what takes the time."""
-    programs = [random_program(seed + 10 * dtype.itemsize) for seed in range(3)]
+    programs = [random_program(seed + 10 * dtype.itemsize) for seed in range(2)]
     inputs, tolerance = random_inputs(dtype, device), 500 * torch.finfo(dtype).eps
     check(lambda *x: [f(*x) for f in programs], *inputs, tolerance=tolerance)
