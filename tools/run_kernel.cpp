@@ -17,6 +17,9 @@ int main(int argc, char** argv) {
     if (i - 5 < inputs && std::fread(buffer.data(), buffer.size(), 1, stdin) != 1) return 3;
     ports.push_back({buffer.data(), Access::packed});
   }
-  (bytes == 8 ? entry->float64 : entry->float32).body(ports.data(), count);
+  const Version& version = bytes == 8 ? entry->float64 : entry->float32;
+  std::vector<char> frame(version.frame_bytes);
+  ports.push_back({frame.data(), Access::packed});
+  version.body(ports.data(), count);
   for (size_t i = inputs; i < buffers.size(); ++i) std::fwrite(buffers[i].data(), buffers[i].size(), 1, stdout);
 }
