@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from liefm import so3
 from liefm.formulas.euler import SEQUENCES
+from liefm.kernels import backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:Gimbal lock")
 GAPS = [0, 1e-15, 1e-12, 1e-9, 1e-7, 1e-6, 1e-5, 1e-3, 0.1]
@@ -29,7 +30,9 @@ def matrices(sequence, angles):
 def test_all_24_sequences_at_and_near_gimbal_lock(dtype, device):
     assert len(SEQUENCES) == 24
     eps = torch.finfo(dtype).eps
-    for sequence in SEQUENCES:
+    # The interpreter is slow. These few take both sides of every choice in the kernel.
+    few = backend.current() == "triton"
+    for sequence in ("xyz", "YXY", "zyx", "ZXY") if few else SEQUENCES:
         angles = around_both_locks(sequence).to(device, dtype)
         want = matrices(sequence, angles)
         assert (so3.from_euler(angles, sequence).cpu() - want).abs().max() < 6 * eps

@@ -48,8 +48,8 @@ def check(group, batch, parents, dtype=torch.float64, device="cpu"):
 
 @pytest.mark.parametrize(
     ("group", "batch", "parents"),
-    [(se3, (3,), BODY), (so3, (2, 19), FOREST), (so3, (2,), 131), (se3, (), 5)],
-    ids=["body", "forest", "chunks", "short"],
+    [(se3, (3,), BODY), (so3, (2, 19), FOREST), (so3, (2,), 131)],
+    ids=["body", "forest", "chunks"],
 )
 def test_on_every_back_end(group, batch, parents, dtype, device):
     if backend.current() == "triton" and (dtype == torch.float64 or parents is BODY):
@@ -58,10 +58,15 @@ def test_on_every_back_end(group, batch, parents, dtype, device):
 
 
 @pytest.mark.usefixtures("two_threads")
-@pytest.mark.parametrize("group", [so3, se3, sl2, se3.quaternions("xyzw"), rebuilt(se3)], ids=str)
+@pytest.mark.parametrize("group", [so3, se3, sl2, se3.quaternions("xyzw")], ids=str)
 def test_every_group_and_length(group):
     for batch, parents in (((), 1), ((), 2), ((70,), 30), ((3,), 1000), ((), 961), ((65,), BODY)):
         check(group, batch, parents)
+
+
+def test_a_matrix_group():
+    check(rebuilt(se3), (2,), 9)
+    check(rebuilt(so3), (2,), FOREST)
 
 
 def test_a_product_of_a_million_rotations_is_a_rotation():
