@@ -356,6 +356,7 @@ def test_torsions(read):
         ("a.png 1 2 3 0.8 0.6 0 0\n", se3, "ambiguous"),
         ("0 0.8 0.6 0 0 1 2 3\n", se3, "ambiguous.*tum"),
         ("# the quaternion is scalar first\n0 1 2 3 0.8 0.6 0 0\n", se3, "but the file says"),
+        ("# stamp, position, quat_wxyz\n0 1 2 3 0.8 0.6 0 0\n", se3, "but the file says"),
         ("# column-major\n0 1 0 -1 0 0 0 0 1\n", so3, "but the file says"),
         ("q0,q1,q2,q3\n1,0,0,0\n", so3, "needs columns"),
         ("alpha,beta,gamma\n1,2,3\n", so3, "sequence.*--euler"),

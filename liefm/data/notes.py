@@ -32,6 +32,7 @@ _SEQUENCE = re.compile(rf"{_CUE}[\s_:=,;(\['\"]*{_AXES}|{_AXES}[\s_(]*{_CUE}")
 
 
 def _spelt_out(note: str) -> str:
+    note = re.sub(r"(?i)_(?=wxyz|xyzw)", " ", note)
     for pattern, names in _QUATERNIONS.items():
         note = re.sub(pattern, names, note, flags=re.IGNORECASE)
     return note

@@ -66,7 +66,7 @@ def _summary(table: Table, found: Collector, context: Sequence[str]) -> str:
     units = " and ".join(dict.fromkeys(column.unit for column in found.columns if column.unit))
     backward = {"lat": ", with south positive", "lon": ", with west positive"}
     return (
-        f"{found.count} points from column{'s' * (len(labels) > 1)} {listed}, "
+        f"{found.count} point{'s' * (found.count > 1)} from column{'s' * (len(labels) > 1)} {listed}, "
         f"as {found.form.title}{f' in {units}' if units else ''}"
         + "".join(backward[column.role] for column in found.columns if column.factor < 0)
         + (f"; the context is {', '.join(context)}" if context else "")
@@ -81,7 +81,7 @@ def _collect(found: Collector, batches: Iterator[Batch], skip_bad_rows: bool) ->
             raise ValueError(
                 f"{found.bad.first} ({found.bad.count} of {rows} rows are bad). "
                 f"{_SKIP_OPTION} leaves such rows out"
-                + ("" if found.count > found.bad.count else f", and {OPTION} picks other columns")
+                + ("" if found.count >= found.bad.count else f", and {OPTION} picks other columns")
             )
 
 
