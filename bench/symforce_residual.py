@@ -24,7 +24,7 @@ symforce.set_epsilon_to_symbol()
 
 import symforce.symbolic as sf  # noqa: E402
 from symforce import codegen  # noqa: E402
-from symforce.geo.unsupported.pose3_se3 import Pose3_SE3  # noqa: E402
+from symforce.jacobian_helpers import tangent_jacobians  # noqa: E402
 
 LOOP = """
 #include "residual.h"
@@ -51,16 +51,38 @@ extern "C" void float64(long n, double** p) { loop(n, p); }
 SWAP = [3, 4, 5, 0, 1, 2]
 
 
-def built(pose_type, folder):
-    def residual(z: sf.V7, i: sf.V7, j: sf.V7, epsilon: sf.Scalar) -> tuple[sf.V6, sf.M66, sf.M66]:
-        Z, Ti, Tj = (pose_type.from_storage(x.to_flat_list()) for x in (z, i, j))
-        error = Z.inverse() * (Ti.inverse() * Tj)
-        error = pose_type(error.R, error.t)
-        r = sf.V6(error.to_tangent(epsilon))
-        by_i, by_j = (r.jacobian(x) * T.storage_D_tangent() for x, T in ((i, Ti), (j, Tj)))
-        return r, by_i, by_j
+def on_se3(Z, Ti, Tj, epsilon):
+    """In closed form, which is far shorter than what SymForce derives from its own SE(3) class."""
+    relative = Ti.between(Tj)
+    error = Z.between(relative)
+    w = sf.V3(error.R.to_tangent(epsilon))
+    square = w.squared_norm() + epsilon
+    cot = sf.Abs(error.R.q.w) / sf.sqrt(error.R.q.xyz.squared_norm() + epsilon)
+    c = 1 / square - cot / (2 * sf.sqrt(square))
+    d = ((1 + cot**2) / 4 - c - 1 / square) / square
+    W = sf.Rot3.hat(w.to_flat_list())
+    A = sf.M33.eye() + W / 2 + c * W * W
+    u = A.T * error.t
+    U = sf.Rot3.hat(u.to_flat_list())
+    B = U / 2 + c * (W * U + U * W) + d * w.dot(u) * W * W
+    back = relative.R.to_rotation_matrix().T
+    C = -A * back
+    D = -B * back - C * sf.Rot3.hat(relative.t.to_flat_list())
+    by_i, by_j = (sf.M.block_matrix([[a, sf.M33.zero()], [b, a]]) for a, b in ((C, D), (A, B)))
+    return w.col_join(u), by_i, by_j
 
-    config = codegen.CppConfig(force_no_inline=False, support_complex=False)
+
+def on_product(Z, Ti, Tj, epsilon):
+    """SymForce's own residual, which treats rotation and translation apart."""
+    r = sf.V6(Z.local_coordinates(Ti.between(Tj), epsilon))
+    return r, *tangent_jacobians(r, [Ti, Tj], epsilon)
+
+
+def built(formula, folder):
+    def residual(z: sf.V7, i: sf.V7, j: sf.V7, epsilon: sf.Scalar) -> tuple[sf.V6, sf.M66, sf.M66]:
+        return formula(*(sf.Pose3.from_storage(x.to_flat_list()) for x in (z, i, j)), epsilon)
+
+    config = codegen.CppConfig()
     generator = codegen.Codegen.function(residual, config, output_names=["r", "a", "b"])
     generator.generate_function(folder, skip_directory_nesting=True)
     (folder / "loop.cpp").write_text(LOOP)
@@ -99,8 +121,8 @@ def main(n=4096):
     torch.manual_seed(0)
     quaternions = se3.quaternions("xyzw")
     with tempfile.TemporaryDirectory() as folder:
-        same = built(Pose3_SE3, Path(folder) / "same")
-        simpler = built(sf.Pose3, Path(folder) / "simpler")
+        same = built(on_se3, Path(folder) / "same")
+        simpler = built(on_product, Path(folder) / "simpler")
     for dtype in (torch.float32, torch.float64):
         steps = 0.4 * torch.randn(3, n, 6, dtype=dtype)
         calls = {

@@ -87,12 +87,12 @@ def splat_covariances(q, log_scale):
     return m @ m.mT
 
 
-def cumulative(g, times=torch.matmul):
+def cumulative(g):
     """Pairs neighbours, scans the pairs, and fills in between: two products an element."""
     if len(g) == 1:
         return g
-    odd = cumulative(times(g[:-1:2], g[1::2]), times)
-    even = torch.cat([g[:1], times(odd[: (len(g) - 1) // 2], g[2::2])])
+    odd = cumulative(g[:-1:2] @ g[1::2])
+    even = torch.cat([g[:1], odd[: (len(g) - 1) // 2] @ g[2::2]])
     return torch.cat([torch.stack([even[: len(odd)], odd], 1).flatten(0, 1), even[len(odd) :]])
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import by_entry
-import by_hand
 import torch
 import workload_peers as peers
 from torch.func import jacfwd, jacrev
@@ -163,10 +161,10 @@ def _usual(ours, name):
     return {"liefm": ours} | {key: f for key, f in found.items() if f}
 
 
-def _by_transform(transform):
+def _by_transform(transform, compiled):
     peer = peers.by_transform(transform, peers.residual, peers.first_order_retract)
     ours = peers.by_transform(transform, pose_error, se3.retract)
-    return {"liefm": ours, "eager": peer, "compiled": peer}
+    return {"liefm": ours, "eager": peer} | ({"compiled": peer} if compiled else {})
 
 
 _GRAPH = {"dtype": torch.float64, "for_jax": peers.as_quaternions}
@@ -177,8 +175,8 @@ WORKLOADS = {
     "pose graph: Jacobians": Workload(
         graph, (1, 4949), _usual(graph_jacobians, "graph_jacobians"), **_GRAPH
     ),
-    "pose graph: vmap(jacrev)": Workload(graph, (4949,), _by_transform(jacrev), **_GRAPH),
-    "pose graph: vmap(jacfwd)": Workload(graph, (4949,), _by_transform(jacfwd), **_GRAPH),
+    "pose graph: vmap(jacrev)": Workload(graph, (4949,), _by_transform(jacrev, True), **_GRAPH),
+    "pose graph: vmap(jacfwd)": Workload(graph, (4949,), _by_transform(jacfwd, False), **_GRAPH),
     "pose graph: Adam step": Workload(
         graph_with_steps, (4949,), _usual(graph_loss, "graph_loss"), dtype=torch.float64, adam=True
     ),
@@ -198,8 +196,7 @@ WORKLOADS = {
     "cumulative product": Workload(
         lambda n: (so3.exp(0.1 * torch.randn(n, 3)),),
         (100_000,),
-        {"liefm": so3.cumulative, "eager": peers.cumulative}
-        | {"compiled": partial(peers.cumulative, times=by_hand.times), "jax": peers.jax_cumulative},
+        {"liefm": so3.cumulative, "eager": peers.cumulative, "jax": peers.jax_cumulative},
         1,
     ),
     "slerp": Workload(keyframes, (1, 4096, 200_000), _usual(slerp, "slerp"), 1),
