@@ -1,7 +1,7 @@
 """Groups that users define, computed with `torch.linalg`: no compiler is needed."""
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import torch
@@ -89,11 +89,19 @@ class MatrixGroup(Group):
         if not torch.allclose(self.hat(self._structure), brackets, atol=1e-5):
             raise ValueError("MatrixGroup: the basis must be closed under the commutator")
         self.compact = torch.allclose(self.basis, -self.basis.mT)
-        self._special = bool(self.basis.diagonal(0, 1, 2).sum(-1).abs().max() < 1e-6)
-        # An exponential series never leaves the identity plus this span.
-        self._span = None if self.compact else _closed_under_products(self.basis)
         self.angular = (self.compact,) * self.dim
         self.draws = self.dim * (_WALK if self.compact else 1)
+        _ = self._special, self._span  # found now, as a compiler could not trace their search
+
+    @cached_property
+    def _special(self) -> bool:
+        """Whether every element has determinant 1."""
+        return bool(self.basis.diagonal(0, 1, 2).sum(-1).abs().max() < 1e-6)
+
+    @cached_property
+    def _span(self) -> Tensor | None:
+        """An exponential series never leaves the identity plus this span."""
+        return None if self.compact else _closed_under_products(self.basis)
 
     def _example(self, kind: str, like: Tensor) -> Tensor:
         if kind in ("element", "matrix", "algebra"):
