@@ -1,6 +1,7 @@
 """The data's frame: where it is kept, what it does to a user's network, and when it does not suit."""
 
 import copy
+import dataclasses
 import math
 
 import laws
@@ -287,10 +288,14 @@ def test_a_stray_sample_stays_near_the_data(space):
     assert law.deviations(samples)[0].norm(dim=1).max() < 15
 
 
-def test_smoothing_keeps_thin_data_thin():
+def test_smoothing_keeps_thin_data_thin_and_does_not_spread_it():
     points = torch.randn(3000, 4)
     points[:, 0] = points[:, 0].sign() + 0.02 * torch.randn(3000)
     flow = liefm.Flow(Euclidean(4), frame=False)
     smoothed = kernel_estimate(flow, points, 0.6)(flow, points, torch.arange(3000))
     across, along = (smoothed - points)[:, :2].abs().median(0).values
     assert across < 0.01 < 0.05 < along
+    wide, rows = kernel_estimate(flow, points, 1.1), torch.arange(3000)
+    unmoved = dataclasses.replace(wide, uphill=0 * wide.uphill)
+    spreads = [(kernel(flow, points, rows)[:, 1:].std() - 1).abs() for kernel in (wide, unmoved)]
+    assert spreads[0] < spreads[1] / 2

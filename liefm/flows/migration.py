@@ -27,8 +27,9 @@ def upgrade_description(description: dict[str, Any]) -> None:
     if description["model"].get("name") == "FourierMLP":
         config = description["model"]["config"]
         config["waves"] = max(256 - config["features"], config["features"])
-    if description["run"]:  # the digest was of points rounded to float32
-        del description["run"]["settings"]["data"]
+    # The digest was of points rounded to float32, and the default smoothing was of round kernels.
+    for setting in ("data", "smoothing") if description["run"] else ():
+        del description["run"]["settings"][setting]
 
 
 def _upgrade_waves(old: dict[str, Tensor], network: str) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from liefm.flows.storage import digest
 from liefm.flows.train import adaptation, scales
 from liefm.flows.train.checkpoints import Checkpoints
 from liefm.flows.train.loop import History, Run, default_rate
-from liefm.flows.train.smoothing import Smoothing, kernel_estimate
+from liefm.flows.train.smoothing import Smoothing, is_shaped, kernel_estimate
 from liefm.kernels.operands import check_count, check_tensor
 from liefm.nn.networks import FourierMLP
 from liefm.solvers import SCHEMES
@@ -76,12 +76,14 @@ def _split(data: _Data, count: int, seed: int) -> tuple[_Data, _Data]:
 def _automatic_smoothing(flow: Flow, conditions: Conditions, count: int, draws: int) -> float:
     """None while each of `count` points is seen under 100 times, and then more as it is seen more.
 
-    It stays below the kernel estimate's own width, as the network adds a blur of its own.
+    Round kernels stay below the kernel estimate's own width, as the network adds a blur of its own.
+    Shaped ones take their spreading back, so they can be wider.
     """
     suits = isinstance(flow.model, FourierMLP) and flow.space.dim <= scales.LOW_DIMENSION
     if not suits or conditions.count is not None or count < 16:
         return 0.0
-    return min(max(0.45 * math.log10(draws / count / 100), 0.0), 1.0)
+    strength = min(max(0.45 * math.log10(draws / count / 100), 0.0), 1.0)
+    return min(1.7 * strength, 1.3) if is_shaped(flow.space.dim) else strength
 
 
 @dataclass(frozen=True)

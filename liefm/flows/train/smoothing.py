@@ -11,6 +11,7 @@ from liefm.flows.field import VectorField
 from liefm.flows.train import scales
 
 _SHAPING = 8  # neighbours for each dimension, whose spread gives a kernel its shape
+_MOST_PULL = 2.0  # in kernel widths: how far a kernel moves uphill
 _THINNEST = 0.01  # a kernel's least width, beside its greatest
 
 
@@ -18,49 +19,65 @@ _THINNEST = 0.01  # a kernel's least width, beside its greatest
 class Smoothing:
     """Each point's kernel is a mixture of normals: `widths` is (components, points).
 
-    `shapes` (points, n, n) stretches them, or is None where they are round.
+    `shapes` (points, n, n) stretches them, or is None where they are round. A kernel's variance
+    spreads the data, and moving it by half that variance times the log-density's slope, `uphill`,
+    takes the spreading back.
     """
 
     widths: Tensor
     weights: Tensor
     shapes: Tensor | None
+    uphill: Tensor | None
 
     def __call__(self, field: VectorField, states: Tensor, rows: Tensor) -> Tensor:
         width = self.widths[torch.multinomial(self.weights, len(rows), replacement=True), rows]
         z = states.new_empty(*states.shape[:-1], field.path.outputs).normal_()
-        if self.shapes is not None:
-            z = (self.shapes[rows] @ z.view(len(z), -1, 1)).view_as(z)
-        return field.path.perturb(states, z * width.view(-1, *[1] * (z.dim() - 1)))
+        step, width = z.flatten(1), width.unsqueeze(1)
+        if self.shapes is not None and self.uphill is not None:
+            pull = (width * self.uphill[rows] / 2).renorm(2, 0, _MOST_PULL)
+            step = (self.shapes[rows] @ (step + pull).unsqueeze(-1)).squeeze(-1)
+        return field.path.perturb(states, (step * width).view_as(z))
+
+
+def is_shaped(dim: int) -> bool:
+    """On a surface, round kernels serve. In many dimensions, neighbours say too little."""
+    return 2 < dim <= scales.LOW_DIMENSION
 
 
 def _offsets(field: VectorField, x0: Tensor, x1: Tensor) -> Tensor:
     return field.path.offset(x0, x1).flatten(-1 - len(field.copies))
 
 
-def _shapes(field: VectorField, states: Tensor, nearby: Tensor) -> tuple[Tensor, Tensor]:
+def _shapes(field: VectorField, states: Tensor, nearby: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each point, a matrix that stretches a ball as its neighbours lie and keeps its volume,
-    and that matrix's inverse. A round kernel would blur thin data by much more than its thickness."""
-    moments = []
+    that matrix's inverse, and the log-density's slope along its columns.
+
+    A round kernel would blur thin data by much more than its thickness.
+    """
+    means, covariances = [], []
     for x, rows in zip(states.split(4096), nearby.split(4096), strict=True):
-        offsets = _offsets(field, x.unsqueeze(1), states[rows]).nan_to_num(0.0)
-        offsets = offsets - offsets.mean(1, keepdim=True)
-        moments.append((offsets.mT @ offsets).cpu())
-    variances, axes = torch.linalg.eigh(torch.cat(moments))
-    widths = (variances / variances[:, -1:]).nan_to_num(1.0).clamp(min=_THINNEST**2).sqrt()
+        offsets = _offsets(field, x.unsqueeze(1), states[rows]).nan_to_num(0.0).cpu()
+        means.append(offsets.mean(1, keepdim=True))
+        covariances.append((offsets - means[-1]).mT @ (offsets - means[-1]) / rows.shape[1])
+    variances, axes = torch.linalg.eigh(torch.cat(covariances))
+    widths = variances.maximum(_THINNEST**2 * variances[:, -1:]).clamp(min=scales.FINEST**2).sqrt()
     # The smallest are left out where velocities have more numbers than the space has dimensions.
-    widths = (widths / widths[:, -field.space.dim :].log().mean(1, keepdim=True).exp()).unsqueeze(1)
-    return (axes * widths).to(states.device), (axes / widths).mT.to(states.device)
+    size = widths[:, -field.space.dim :].log().mean(1, keepdim=True).exp()
+    stretch = (widths / size).unsqueeze(1)
+    # Neighbours lie, on average, their covariance times that slope away.
+    uphill = (torch.cat(means) @ (axes / stretch))[:, 0] / size**2
+    return (axes * stretch).to(states), (axes / stretch).mT.to(states), uphill.to(states)
 
 
 @torch.no_grad()
 def kernel_estimate(field: VectorField, states: Tensor, strength: float) -> Smoothing:
     """Weights widths, fixed and local, by leave-one-out likelihood, then scales them by `strength`."""
-    dim, shapes, inverses = field.space.dim, None, None
-    shaped = 2 < dim <= scales.LOW_DIMENSION
+    dim, shapes, inverses, uphill = field.space.dim, None, None, None
+    shaped = is_shaped(dim)
     features = scales.features_of(field, states, Conditions()) / scales.noise_moments(field)[1]
     nearby = scales.neighbours(features, _SHAPING * dim if shaped else scales.NEIGHBOUR)
     if shaped:
-        shapes, inverses = _shapes(field, states, nearby)
+        shapes, inverses, uphill = _shapes(field, states, nearby)
 
     def distances(others: Tensor) -> Tensor:
         """(points, k): how far (points or 1, k, ...) others are, as each point's kernel sees it."""
@@ -82,4 +99,4 @@ def kernel_estimate(field: VectorField, states: Tensor, strength: float) -> Smoo
     score, weights = torch.cat(scores), states.new_ones(len(widths))
     for _ in range(100):  # expectation-maximisation
         weights = (score + weights.log()).softmax(1).mean(0)
-    return Smoothing(widths * strength, weights, shapes)
+    return Smoothing(widths * strength, weights, shapes, uphill)
