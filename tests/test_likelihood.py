@@ -132,7 +132,11 @@ def test_no_seam_at_the_pole():
     ring = sphere.normalize(
         torch.tensor([[1e-4, 0, -1], [0, 1e-4, -1], [-1e-4, -1e-4, -1], [0, 0, -1]])
     )
-    assert np.ptp(trained(sphere)[0].log_prob(ring).numpy()) < 0.01
+    flow = small(
+        sphere, network=liefm.FourierMLP, noise="uniform"
+    )  # a normal's antipode is singular
+    liefm.fit(flow, blobs(sphere, 4000, 0.3, 0.5), 250, batch_size=256, smoothing=0)
+    assert np.ptp(flow.log_prob(ring).numpy()) < 0.01
 
 
 class Linear(torch.nn.Module):

@@ -12,6 +12,9 @@ from liefm.formulas.family import Shape
 from liefm.formulas.scalar import Precision
 
 _TILE = 16
+# Triton's compile time grows with the loads times the square of the operations. So a program longer
+# than this loads by tiles, whose few extra instructions it does not feel.
+_LONG_PROGRAM = 400
 
 
 class Pattern(IntEnum):
@@ -135,13 +138,13 @@ def _entry_offsets(variant: Variant, i: int) -> tuple[list[str], list[str]]:
     return [f"at{i} = {terms}", *strides], [f"({offset})" for offset in offsets]
 
 
-def _load(variant: Variant, i: int) -> list[str]:
+def _load(variant: Variant, i: int, by_tiles: bool) -> list[str]:
     entries, pattern = math.prod(variant.shapes[i]), variant.patterns[i]
     if pattern == Pattern.NUMBER:
         return [f"in{i}_0 = tl.full([BLOCK], p{i}, {variant.dtype})"]
     # Half precision is widened here, and `tl.store` rounds to its pointer's type.
     widened = f".to({variant.dtype})"
-    tiled = variant.tuning.tile_loads or entries == _width(entries) or entries % _TILE == 0
+    tiled = by_tiles or entries == _width(entries) or entries % _TILE == 0
     if pattern == Pattern.PACKED and tiled and entries > 1:
         lines = []
         for held, pointers, mask in _tiles(i, entries):
@@ -216,9 +219,9 @@ def source(variant: Variant) -> str:
         for i, pattern in enumerate(variant.patterns)
         if pattern != Pattern.UNUSED
     ]
-    lines = _indices(variant)
+    lines, long = _indices(variant), len(assignments) > _LONG_PROGRAM
     for i in range(len(step.inputs)):
-        lines += _load(variant, i)
+        lines += _load(variant, i, variant.tuning.tile_loads or long)
     lines += [f"{name} = {expression}" for name, expression in assignments]
     for i, values in enumerate(outputs, len(step.inputs)):
         lines += _store(variant, i, values)
