@@ -159,7 +159,7 @@ BODIES = {
         *(
             torch.addr(m, x, x),
             torch.cdist(m, m + 1),
-            *m.aminmax(dim=0),
+            *m.detach().aminmax(dim=0),  # torch 2.11 has no derivative of it
             m.index_select(1, x.argmin()[None]),
         ),
         *(F.prelu(x, m[0, :1]), F.glu(m.repeat(2, 1), 0), F.softshrink(x), torch.fmax(x, m[0])),
