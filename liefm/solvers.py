@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from liefm.checks import check_count, check_tensor
 from liefm.geometry.base import HomogeneousSpace, Time
-from liefm.kernels.operands import check_count, check_tensor
 
 Field = Callable[[Tensor, Any], Tensor]
 Move = Callable[[Tensor, Tensor, Any], Tensor]  # (state, direction, step length)

@@ -29,7 +29,7 @@ def randomised(flow, gain=2.0):
 def plain_samples(flow, n, steps, seed, solver="midpoint"):
     """An ordinary loop over the module itself."""
     path = flow.path
-    x = path.noise(normal_rows(seed, 0, n, path.draws))
+    x = path.noise(normal_rows(seed, 0, n, path.normals))
 
     def field(x, t):
         return path.generator(x, flow.model(path.observe(x), torch.full((n,), t)))

@@ -116,7 +116,7 @@ def test_a_long_loop_of_samples():
 def test_a_flow_built_on_the_device_has_seeded_weights():
     with torch.device("cuda"):
         flow = liefm.Flow(sphere)
-    assert flow.like.is_cuda
+    assert flow.placement.is_cuda
     assert_close(flow.cpu().state_dict(), liefm.Flow(sphere).state_dict())
 
 

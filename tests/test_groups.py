@@ -63,7 +63,7 @@ def test_a_quaternion_and_its_negative_are_one_element(group):
 @pytest.mark.parametrize("group", [*IN_QUATERNIONS[::2], sim3], ids=str)
 def test_noise_has_the_density_that_it_claims(group):
     """The mean of q / p under p is 1 for any density q: here a wrapped normal."""
-    x = group.scatter(torch.randn(100_000, group.draws), scale := torch.tensor(1.0))
+    x = group.scatter(torch.randn(100_000, group.normals), scale := torch.tensor(1.0))
     assert group.contains(x).all()
     normal = torch.distributions.Normal(0.1, 0.7)
     log_q = group.wrapped_log_prob(lambda v: normal.log_prob(v).sum(-1), x, turns=0)

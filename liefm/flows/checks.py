@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from liefm.checks import check_tensor
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
 from liefm.geometry.base import ROUNDED
-from liefm.kernels.operands import check_tensor
 
 
 def raise_for_rows(call: str, good: Tensor, problem: str) -> None:
@@ -18,13 +18,13 @@ def raise_for_rows(call: str, good: Tensor, problem: str) -> None:
 
 
 def checked_points(
-    call: str, field: VectorField, points: Tensor, conditions: Conditions, each: int = 1
+    call: str, field: VectorField, points: Tensor, conditions: Conditions, per_condition: int = 1
 ) -> Tensor:
     """(N, *shape) points, in float64 and where the flow's frame is, with rounding errors removed."""
     space = field.space
     points = check_tensor(call, "points", points, space.shape)
     if conditions.mask is not None:
-        masks = Conditions(mask=conditions.mask).repeated(each)
+        masks = Conditions(mask=conditions.mask).repeated(per_condition)
         points = masks.hide(points, placeholder(field).to(points.dtype).to(points.device))
     # In their own dtype, since the test allows for its rounding.
     raise_for_rows(call, space.contains(points, ROUNDED), f"are not points of {space.name}")
@@ -41,5 +41,5 @@ def checked_points(
 
 def placeholder(field: VectorField) -> Tensor:
     """The fixed point that stands in for a masked copy."""
-    draws = field.like.new_ones(*field.copies, field.path.draws)
+    draws = field.placement.new_ones(*field.copies, field.path.normals)
     return field.path.decode(field.path.noise(draws))[0]

@@ -54,18 +54,21 @@ class Conditions:
     def take(self, rows: Tensor | slice) -> Conditions:
         return Conditions(*(None if x is None else x[rows] for x in (self.context, self.mask)))
 
-    def repeated(self, each: int) -> Conditions:
-        """One row for each point, where `each` points in a row share a condition."""
+    def repeated(self, per_condition: int) -> Conditions:
+        """One row for each point, where `per_condition` points in a row share a condition."""
         rows = (self.context, self.mask)
         return Conditions(
-            *(x if x is None or each == 1 else x.repeat_interleave(each, 0) for x in rows)
+            *(
+                x if x is None or per_condition == 1 else x.repeat_interleave(per_condition, 0)
+                for x in rows
+            )
         )
 
-    def of_points(self, rows: Tensor, each: int) -> Conditions:
-        """The conditions of the points with these rising indices, where `each` in a row share one."""
+    def of_points(self, rows: Tensor, per_condition: int) -> Conditions:
+        """Those of the points with these rising indices, where `per_condition` in a row share one."""
         if self.count is None:
             return self
-        owners = rows // each
+        owners = rows // per_condition
         if not len(rows) or owners[0] != owners[-1]:
             return self.take(owners)
         views = (

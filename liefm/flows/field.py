@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from liefm.checks import check_choice, check_count
 from liefm.flows.conditions import Conditions
 from liefm.flows.paths.choice import METHODS, path_for
 from liefm.flows.paths.curved import OnGroup
@@ -15,7 +16,6 @@ from liefm.flows.paths.frame import Frame, Freedom, is_on
 from liefm.flows.schedule import Schedule
 from liefm.geometry.base import Space, Time
 from liefm.geometry.products import Power, Product
-from liefm.kernels.operands import check_count
 from liefm.nn.inference import FusedNetwork
 from liefm.nn.networks import DEFAULT_RESOLUTION, MLP, FourierMLP, default_network
 
@@ -25,12 +25,6 @@ Network = Callable[[Tensor, float, Conditions], Tensor]
 # A predicted endpoint gives the velocity `offset / (1 - t)`. These bound the divisor.
 _ENDPOINT_LOSS_FLOOR = 0.1
 _ENDPOINT_FIELD_FLOOR = 1e-3
-
-
-def check_choice(call: str, name: str, value: object, choices: tuple[str | None, ...]) -> None:
-    if value not in choices:
-        listed = ", ".join(f'"{c}"' for c in choices if c)
-        raise ValueError(f"{call}: {name} must be one of {listed}, got {value!r}")
 
 
 def call_fused(network: FusedNetwork, features: Tensor, t: float, conditions: Conditions) -> Tensor:
@@ -46,7 +40,7 @@ class VectorField(nn.Module):
 
     options: dict[str, Any]  # those that rebuild it, as JSON values
     notes: dict[str, Any]
-    like: Tensor
+    placement: Tensor  # holds no value: it has the dtype and device that the flow computes in
     was_adapted: Tensor
     was_rectified: Tensor
 
@@ -67,7 +61,7 @@ class VectorField(nn.Module):
             raise TypeError(f"Flow: model must be a torch.nn.Module, got {type(model).__name__}")
         self.space, self.prediction = space, prediction
         self.copies = (space.count,) if isinstance(space, Power) else ()
-        self.register_buffer("like", torch.zeros(()), persistent=False)
+        self.register_buffer("placement", torch.zeros(()), persistent=False)
         plain, copies = path_for(space, method, noise), math.prod(self.copies)
         self.method = plain.name
         self.outputs = plain.size if prediction == "endpoint" else plain.outputs
@@ -88,7 +82,7 @@ class VectorField(nn.Module):
             dtype = torch.promote_types(weights[0].dtype, torch.float32)
             for name, buffer in self.named_buffers(recurse=False):
                 setattr(self, name, buffer.to(weights[0].device, dtype))
-            self.schedule.to(self.like)
+            self.schedule.to(self.placement)
         own, reshape = isinstance(model, MLP), isinstance(model, FourierMLP)
         freedom = Freedom(self.copies * own, bool(self.copies) and not own, own, reshape)
         # A subclass of MLP may read its context in a way of its own.
@@ -101,9 +95,9 @@ class VectorField(nn.Module):
         """Makes the path and its frames, and one for a context of that many numbers."""
         self.freedom = freedom
         endpoint = self.prediction == "endpoint"
-        self.path = path_for(self.space, method, noise, freedom, endpoint).to(self.like)
+        self.path = path_for(self.space, method, noise, freedom, endpoint).to(self.placement)
         self.context_frame = (
-            Frame(context, Freedom(separate=True)).to(self.like) if context else None
+            Frame(context, Freedom(separate=True)).to(self.placement) if context else None
         )
 
     @property
@@ -124,11 +118,11 @@ class VectorField(nn.Module):
     def point_dtype(self) -> torch.dtype:
         """The samples' dtype: float64 if the flow's own would lose the data's digits."""
         precise = any(is_on(frame.precise) for frame in self.path.frames())
-        return torch.float64 if precise else self.like.dtype
+        return torch.float64 if precise else self.placement.dtype
 
     def rounded(self, x: Tensor) -> Tensor:
         """x as the network takes it. The cast comes first, as the device may have no float64."""
-        return x.to(self.like.dtype).to(self.like.device)
+        return x.to(self.placement.dtype).to(self.placement.device)
 
     def exact(self, points: Tensor) -> Tensor:
         """Points in float64, where the frames are."""
@@ -144,7 +138,7 @@ class VectorField(nn.Module):
             self.model.check_context(context)
         if frame is not None and context is not None:
             context = frame.encode(context.reshape(len(context), frame.size)).view(context.shape)
-        return Conditions(context, conditions.mask).to(self.like)
+        return Conditions(context, conditions.mask).to(self.placement)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -153,7 +147,7 @@ class VectorField(nn.Module):
         for module in training:
             module.training = False
         try:
-            with torch.autocast(self.like.device.type, enabled=False):
+            with torch.autocast(self.placement.device.type, enabled=False):
                 yield
         finally:
             for module in training:
@@ -170,7 +164,9 @@ class VectorField(nn.Module):
         return width if context is None else max(width, context[:1].numel() // 16)
 
     def draw_noise(self, rows: int) -> Tensor:
-        return self.path.noise(self.like.new_empty(rows, *self.copies, self.path.draws).normal_())
+        return self.path.noise(
+            self.placement.new_empty(rows, *self.copies, self.path.normals).normal_()
+        )
 
     def total(self, values: Tensor, conditions: Conditions) -> Tensor:
         """Sums a number over the copies of a power that exist."""
@@ -223,7 +219,7 @@ class VectorField(nn.Module):
         return t.view(-1, *[1] * len(self.copies))
 
     def draw_times(self, rows: int) -> Tensor:
-        return self.schedule.training_times(self.like.new_empty(rows).uniform_())
+        return self.schedule.training_times(self.placement.new_empty(rows).uniform_())
 
     def errors(self, x0: Tensor, x1: Tensor, t: Tensor, conditions: Conditions) -> Tensor:
         """Each pair's mean squared error at time t of its curve."""

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from liefm.checks import check_choice, check_count
 from liefm.flows import distributed, storage
 from liefm.flows.checks import checked_points
 from liefm.flows.conditions import Conditions
 from liefm.flows.density import likelihood
 from liefm.flows.density.divergence import DivergenceSolver
-from liefm.flows.field import check_choice
 from liefm.flows.migration import upgrade_tensors
 from liefm.flows.parts import FlowParts
 from liefm.flows.paths.frame import Frame
@@ -20,7 +20,6 @@ from liefm.flows.sample.sampler import Sampler
 from liefm.flows.schedule import check_steps
 from liefm.flows.train import adaptation
 from liefm.geometry.base import Space
-from liefm.kernels.operands import check_count
 from liefm.solvers import scheme
 
 
@@ -71,8 +70,8 @@ class Flow(FlowParts):
     ) -> "Flow":
         """Takes the data's frame and finest detail. Call it before your own training loop."""
         conditions = Conditions(context, mask)
-        rows, _, each = self._rows("adapt", points, conditions)
-        conditions = conditions.repeated(each)
+        rows, _, per_condition = self._rows("adapt", points, conditions)
+        conditions = conditions.repeated(per_condition)
         rows = checked_points("adapt", self, rows.detach(), conditions)
         adaptation.adapt(self, rows, conditions, points.dtype != torch.float64)
         self._batch_checked = True
@@ -102,7 +101,7 @@ class Flow(FlowParts):
         `torchrun` gets its own run of the (flattened) samples, in order of rank.
         """
         sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, precision)
-        rank, world = distributed.join(self.like.device) if shard else (0, 1)
+        rank, world = distributed.join(self.placement.device) if shard else (0, 1)
         start, stop = (sampler.total * r // world for r in (rank, rank + 1))
         self._require_room(stop - start)
         points = sampler.draw(start, stop)
@@ -146,7 +145,7 @@ class Flow(FlowParts):
             sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, "full")
             self._require_room(sampler.total)
             points = sampler.empty(sampler.total)
-            values, done = self.like.new_empty(sampler.total), 0
+            values, done = self.placement.new_empty(sampler.total), 0
             transport = DivergenceSolver(self, sampler.scheme, sampler.times, sampler.tile)
             for noise, given in sampler.tiles(0, sampler.total):
                 x, integrals = transport(noise, given)
@@ -177,7 +176,7 @@ class Flow(FlowParts):
         """
         likelihood.require_density("log_prob", self)
         conditions = Conditions(context, mask)
-        rows, batch, each = self._rows("log_prob", points, conditions)
+        rows, batch, per_condition = self._rows("log_prob", points, conditions)
         steps = steps if steps is None else check_steps("log_prob", steps)
         probes = probes if probes is None else check_count("log_prob", "probes", probes)
         if steps is None and solver != "rk4":
@@ -187,11 +186,18 @@ class Flow(FlowParts):
         differentiable = differentiable and torch.is_grad_enabled()
         # The divergence needs autograd, even when the caller has switched it off.
         with self.evaluating(), torch.inference_mode(False), torch.set_grad_enabled(differentiable):
-            rows = checked_points("log_prob", self, rows, conditions, each)
+            rows = checked_points("log_prob", self, rows, conditions, per_condition)
             conditions = self.framed(conditions)
             generator = torch.Generator().manual_seed(check_count("log_prob", "seed", seed, 0))
             values = likelihood.log_prob(
-                self, rows, conditions, each, scheme("log_prob", solver), steps, probes, generator
+                self,
+                rows,
+                conditions,
+                per_condition,
+                scheme("log_prob", solver),
+                steps,
+                probes,
+                generator,
             )
         return values.view(batch)
 

@@ -81,7 +81,7 @@ def load(
             context = min(description["context"], _count(tensors))
             flow.build_frames(options["method"], options["noise"], freedom, context)
         flow.notes = description.get("notes", {})
-        if flow.like.dtype != _DTYPES[description["dtype"]]:
+        if flow.placement.dtype != _DTYPES[description["dtype"]]:
             flow.to(_DTYPES[description["dtype"]])
         restore(flow, tensors)
     except _MissingObject as error:

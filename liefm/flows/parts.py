@@ -7,9 +7,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from liefm.checks import check_choice, check_count, check_tensor
 from liefm.flows import pointwise
 from liefm.flows.conditions import Conditions
-from liefm.flows.field import VectorField, check_choice
+from liefm.flows.field import VectorField
 from liefm.flows.pointwise import Corruption
 from liefm.flows.resources import require_memory
 from liefm.flows.sample.normals import checked_seed, normal_rows
@@ -17,7 +18,6 @@ from liefm.flows.sample.sampler import solver_and_times
 from liefm.flows.train import adaptation
 from liefm.flows.train.coupling import optimal_noise
 from liefm.geometry.base import Time
-from liefm.kernels.operands import check_count, check_tensor
 
 
 class FlowParts(VectorField):
@@ -37,7 +37,9 @@ class FlowParts(VectorField):
 
     def _require_room(self, count: int) -> None:
         size = count * math.prod(self.space.shape) * self.point_dtype.itemsize
-        require_memory("sample", size, self.like.device, "Use sample_chunks, or `liefm sample`.")
+        require_memory(
+            "sample", size, self.placement.device, "Use sample_chunks, or `liefm sample`."
+        )
 
     def _paired_noise(self, x1: Tensor, conditions: Conditions) -> Tensor:
         x0 = self.draw_noise(len(x1))
@@ -56,8 +58,8 @@ class FlowParts(VectorField):
         self, call: str, points: Tensor, t: Time | None, x0: Tensor | None, conditions: Conditions
     ) -> tuple[Tensor, Tensor, Tensor, Conditions, torch.Size]:
         """The states of noise and data, and times and conditions, a row each; and the batch shape."""
-        rows, batch, each = self._rows(call, points, conditions)
-        conditions = conditions.repeated(each)
+        rows, batch, per_condition = self._rows(call, points, conditions)
+        conditions = conditions.repeated(per_condition)
         if not self._batch_checked and len(rows):
             adaptation.require_no_need(self, rows, conditions)
             if not torch.compiler.is_compiling():  # a change here would compile everything again
@@ -122,9 +124,9 @@ class FlowParts(VectorField):
     ) -> tuple[Tensor, Tensor, Tensor, torch.Size]:
         """The points' states, the field there and the times, a row each; and the batch shape."""
         pointwise.require_point_states(call, self)
-        rows, batch, each = self._rows(call, x, conditions)
+        rows, batch, per_condition = self._rows(call, x, conditions)
         conditions, t = (
-            self.framed(conditions).repeated(each),
+            self.framed(conditions).repeated(per_condition),
             pointwise.times_of(call, self, t, batch),
         )
         states = pointwise.states_of(self, rows, conditions)
@@ -151,9 +153,9 @@ class FlowParts(VectorField):
     def noise(self, n: int, seed: int | None = None) -> Tensor:
         """The points from which `sample(n, seed=seed)` starts."""
         pointwise.require_point_states("noise", self)
-        n, shape = check_count("noise", "n", n, 0), (*self.copies, self.path.draws)
+        n, shape = check_count("noise", "n", n, 0), (*self.copies, self.path.normals)
         self._require_room(n)
-        z = normal_rows(checked_seed("noise", seed), 0, n, math.prod(shape)).to(self.like)
+        z = normal_rows(checked_seed("noise", seed), 0, n, math.prod(shape)).to(self.placement)
         points = self.path.decode(self.path.noise(z.view(n, *shape)))
         return points if self.point_dtype == torch.float64 else self.rounded(points)
 
@@ -174,10 +176,12 @@ class FlowParts(VectorField):
         Steps and solvers are those of `sample`. A `trajectory` is (steps + 1, *x.shape).
         """
         pointwise.require_point_states("transport", self)
-        rows, batch, each = self._rows("transport", x, conditions := Conditions(context, mask))
+        rows, batch, per_condition = self._rows(
+            "transport", x, conditions := Conditions(context, mask)
+        )
         chosen, times = solver_and_times("transport", self, steps, solver, t0, t1)
         with self.evaluating():
-            conditions = self.framed(conditions).repeated(each)
+            conditions = self.framed(conditions).repeated(per_condition)
             field = partial(self.direction, self.call_model, conditions=conditions)
             states = [pointwise.states_of(self, rows, conditions)]
             for ends in pairwise(times) if trajectory else [times]:

@@ -68,7 +68,7 @@ def times_of(call: str, field: VectorField, t: Time, batch: torch.Size) -> Tenso
     """One time for each point of the batch, flattened."""
     if not isinstance(t, Tensor | Real):
         raise TypeError(f"{call}: t must be a float or a tensor, got {type(t).__name__}")
-    t = field.rounded(t) if isinstance(t, Tensor) else field.like.new_full((), float(t))
+    t = field.rounded(t) if isinstance(t, Tensor) else field.placement.new_full((), float(t))
     if t.shape != batch[: t.dim()] and t.numel() != 1:
         raise ValueError(
             f"{call}: t must be one time, or have shape {tuple(batch)}, got {tuple(t.shape)}"

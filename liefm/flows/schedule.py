@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from liefm.kernels.operands import check_count
+from liefm.checks import check_count
 
 MOST_STEPS = 100_000
 _ENDPOINT_RESOLUTION = 0.01  # an endpoint's velocity grows toward t = 1, so its steps shrink there

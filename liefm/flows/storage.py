@@ -86,7 +86,7 @@ def save(
         "space": describe_space(flow.space),
         "model": _describe_model(flow.model),
         "options": flow.options,
-        "dtype": str(torch.promote_types(flow.like.dtype, torch.float32)),
+        "dtype": str(torch.promote_types(flow.placement.dtype, torch.float32)),
         "freedom": asdict(flow.freedom),
         "context": 0 if flow.context_frame is None else flow.context_frame.size,
         "notes": flow.notes,

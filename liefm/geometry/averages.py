@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from liefm.kernels.operands import check_tensor
+from liefm.checks import check_tensor
 from liefm.kernels.private import transforming
 
 # A trace cannot stop when it has converged, and each step adds much to the time of an export.

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from liefm.checks import FLOATS, check_tensor
 from liefm.geometry import averages
-from liefm.kernels.operands import FLOATS, check_tensor
 
 Time = float | Tensor
 Size = int | Sequence[int]
@@ -105,7 +105,7 @@ class HomogeneousSpace(Space):
 
     group: Group
     compact: bool
-    draws: int
+    normals: int
     volume: float | None = None
 
     @abstractmethod
@@ -165,7 +165,7 @@ class HomogeneousSpace(Space):
         return (log_prob(copies) - volume.log()).masked_fill(absent, -math.inf).logsumexp(0)
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
-        """Points from (..., draws) standard normal numbers. `scale` is the normal's width."""
+        """Points from (..., normals) standard normal numbers. `scale` is the normal's width."""
         return self.from_coordinates(scale * z)
 
     def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
@@ -192,7 +192,7 @@ class HomogeneousSpace(Space):
         call = f"{self.name}.uniform"
         dtype, batch = _floating(call, dtype), batch_size(call, size)
         z = torch.randn(
-            (*batch, self.draws),
+            (*batch, self.normals),
             generator=generator,
             dtype=torch.promote_types(dtype, torch.float32),
             device=generator.device if device is None and generator else device,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
+from liefm.checks import describe
 from liefm.formulas.catalog import EVERY_FAMILY, FORMULAS
 from liefm.formulas.family import Formula
 from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, default_tolerance
 from liefm.kernels.autograd import wrap
-from liefm.kernels.operands import describe
 from liefm.kernels.scan_autograd import Scanner
 from liefm.kernels.sums import summed
 

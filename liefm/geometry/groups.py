@@ -16,7 +16,7 @@ __all__ = ["se2", "se3", "sim3", "sl2", "so2", "so3"]
 class SL2(FusedGroup):
     """(..., 2, 2) of determinant 1, with coordinates (a, b, c) for [[a, b], [c, -a]]."""
 
-    name, angular, draws = "sl2", (False,) * 3, 3
+    name, angular, normals = "sl2", (False,) * 3, 3
 
     def features(self, x: Tensor) -> Tensor:
         """Entries grow exponentially with distance, and a field that did too would blow up."""

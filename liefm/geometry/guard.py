@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar, cast
 import torch
 from torch import Tensor
 
-from liefm.kernels.operands import check_tensor
+from liefm.checks import check_tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from liefm.checks import check_tensor
 from liefm.formulas.domain import ROUGHLY
 from liefm.geometry.averages import weighted_sum
 from liefm.geometry.base import Group, Time, default_tolerance
 from liefm.geometry.guard import guarded
-from liefm.kernels.operands import check_tensor
 from liefm.kernels.sequences import in_steps
 
 # A random walk of this many long steps is uniform on a compact group, to within about 1e-4.
@@ -90,7 +90,7 @@ class MatrixGroup(Group):
             raise ValueError("MatrixGroup: the basis must be closed under the commutator")
         self.compact = torch.allclose(self.basis, -self.basis.mT)
         self.angular = (self.compact,) * self.dim
-        self.draws = self.dim * (_WALK if self.compact else 1)
+        self.normals = self.dim * (_WALK if self.compact else 1)
         _ = self._special, self._span  # found now, as a compiler could not trace their search
 
     @cached_property

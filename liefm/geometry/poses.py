@@ -35,14 +35,14 @@ class Motions(FusedGroup):
 class SE2(Motions):
     """Rigid motions of the plane: (..., 3, 3), with coordinates (x, y, angle)."""
 
-    name, angular, draws, rotations, translations = "se2", (False, False, True), 3, so2, 2
+    name, angular, normals, rotations, translations = "se2", (False, False, True), 3, so2, 2
 
     def winding(self, v: Tensor) -> Tensor:
         return one_turn(v, v[..., 2].square())
 
 
 class SpatialMotions(Motions):
-    angular, draws, translations = (False,) * 3 + (True,) * 3, 7, 3
+    angular, normals, translations = (False,) * 3 + (True,) * 3, 7, 3
 
     def winding(self, v: Tensor) -> Tensor:
         """A further turn of the screw, with no further slide along its axis."""
@@ -66,7 +66,7 @@ class Sim3(Motions):
     """Similarities [[s R, t], [0, 1]]: (..., 4, 4), with coordinates (translation part, rotation
     vector, log s)."""
 
-    name, rotations, translations, draws = "sim3", so3, 3, 8
+    name, rotations, translations, normals = "sim3", so3, 3, 8
     angular = (False,) * 3 + (True,) * 3 + (False,)
 
     def _rough_mean(self, x: Tensor, weights: Tensor) -> Tensor:

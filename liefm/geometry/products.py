@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from liefm.checks import check_count, check_tensor
 from liefm.geometry import averages
 from liefm.geometry.base import Space
 from liefm.geometry.groups import so2
-from liefm.kernels.operands import check_count, check_tensor
 
 
 class Euclidean(Space):

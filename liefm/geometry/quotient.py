@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from liefm.checks import check_tensor
 from liefm.formulas.domain import ROUGHLY
 from liefm.formulas.space import LONGEST_STEPS
 from liefm.geometry.averages import weighted_sum
 from liefm.geometry.base import CosetSpace, Time, default_tolerance
 from liefm.geometry.guard import guarded
 from liefm.geometry.matrix import MatrixGroup, column, matvec, newton_step
-from liefm.kernels.operands import check_tensor
 
 
 class Quotient(CosetSpace):
@@ -43,7 +43,7 @@ class Quotient(CosetSpace):
         self.dim = int((gains > 1e-9 * gains[0]).sum())
         self._frame = frame[: self.dim]
         self._horizontal = (mix / gains)[:, : self.dim].T @ group.vee(basis)
-        self.draws = group.draws if self.compact else self.dim
+        self.normals = group.normals if self.compact else self.dim
 
     def _example(self, kind: str, like: Tensor) -> Tensor:
         if kind == "coordinates":

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from liefm.checks import check_tensor
 from liefm.formulas.euler import SEQUENCES
 from liefm.geometry import averages
 from liefm.geometry.base import Size, batch_size, one_turn
 from liefm.geometry.fused import FusedGroup
-from liefm.kernels.operands import check_tensor
 
 Order = Literal["xyzw", "wxyz"]
 
@@ -38,7 +38,7 @@ class RotationMatrices(FusedGroup):
 class SO2(RotationMatrices):
     """Rotations of the plane: (..., 2, 2), with the angle (..., 1) as coordinate."""
 
-    name, angular, draws, volume = "so2", (True,), 1, 2 * math.pi
+    name, angular, normals, volume = "so2", (True,), 1, 2 * math.pi
 
     def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
         return self.exp(math.pi * torch.erf(z * math.sqrt(0.5)))
@@ -50,7 +50,7 @@ class SO2(RotationMatrices):
 class SpatialRotations(FusedGroup):
     """What the matrices and the quaternions share."""
 
-    angular, draws, volume = (True,) * 3, 4, 8 * math.pi**2
+    angular, normals, volume = (True,) * 3, 4, 8 * math.pi**2
 
     def _sequence(self, call: str, sequence: object) -> float:
         if not isinstance(sequence, str) or sequence not in SEQUENCES:

@@ -13,7 +13,7 @@ from liefm.geometry.groups import sl2, so3
 class Sphere(FusedSpace):
     """Unit vectors (..., 3), as SO(3)/SO(2)."""
 
-    name, group, base, dim, compact, draws = "sphere", so3, (0.0, 0.0, 1.0), 2, True, 3
+    name, group, base, dim, compact, normals = "sphere", so3, (0.0, 0.0, 1.0), 2, True, 3
     volume = 4 * math.pi
 
     def frame(self, x: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class Sphere(FusedSpace):
 class HalfPlane(FusedSpace):
     """Points (..., 2) with y > 0, as SL(2)/SO(2), with the hyperbolic metric."""
 
-    name, group, base, dim, compact, draws = "half_plane", sl2, (0.0, 1.0), 2, False, 2
+    name, group, base, dim, compact, normals = "half_plane", sl2, (0.0, 1.0), 2, False, 2
 
     def ruler(self, x: Tensor) -> Tensor:
         return x[..., 1:]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from liefm.kernels.operands import check_count
+from liefm.checks import check_count
 from liefm.nn.linear import linear
 
 DEFAULT_RESOLUTION = 0.02

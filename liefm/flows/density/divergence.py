@@ -34,7 +34,7 @@ class DivergenceSolver:
     ) -> None:
         self.field, self.scheme, self.times = field, scheme, times
         self.network: Network = field.call_model
-        if can_fuse(field.model, field.like) and not torch.is_grad_enabled():
+        if can_fuse(field.model, field.placement) and not torch.is_grad_enabled():
             network = LinearisedNetwork(field.model, scheme.all_stage_times(times), rows)
             self.network = partial(call_fused, network)
 

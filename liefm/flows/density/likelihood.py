@@ -48,31 +48,31 @@ class _Block:
     points: Tensor
     first: int
     conditions: Conditions
-    each: int
+    per_condition: int
     signs: Tensor | None
 
-    def solve(self, rows: Tensor, scheme: Scheme, steps: int, marks: int) -> Tensor:
-        """(marks, rows): the log-density at that many times on each path, starting with the point's."""
+    def solve(self, rows: Tensor, scheme: Scheme, steps: int, stops: int) -> Tensor:
+        """(stops, rows): the log-density at that many times on each path, starting with the point's."""
         tile = min(_tile(self.field, self.conditions), len(rows))
         transport = DivergenceSolver(self.field, scheme, self.field.grid(steps)[::-1], tile)
-        return torch.cat([self._solve_tile(transport, some, marks) for some in rows.split(tile)], 1)
+        return torch.cat([self._solve_tile(transport, some, stops) for some in rows.split(tile)], 1)
 
-    def _solve_tile(self, transport: DivergenceSolver, rows: Tensor, marks: int) -> Tensor:
+    def _solve_tile(self, transport: DivergenceSolver, rows: Tensor, stops: int) -> Tensor:
         field, points = self.field, self.points[rows]
-        conditions, random = self.conditions.of_points(self.first + rows, self.each), None
+        conditions, random = self.conditions.of_points(self.first + rows, self.per_condition), None
         if self.signs is not None:
-            random = self.signs[:, rows].to(field.like) / math.sqrt(len(self.signs))
+            random = self.signs[:, rows].to(field.placement) / math.sqrt(len(self.signs))
 
         def along_path(x: Tensor) -> Tensor:
             noise, integrals = transport(field.rounded(x), conditions, random)
-            marked = torch.stack(integrals[: -1 : len(integrals[:-1]) // marks])
+            marked = torch.stack(integrals[: -1 : len(integrals[:-1]) // stops])
             return noise_log_prob(field, noise, conditions) + integrals[-1] - marked
 
         if not field.path.wraps:
             return along_path(field.path.encode(points)) + log_jacobian(field, points, conditions)
         values = field.path.wrapped_log_prob(
             lambda copies: torch.stack([along_path(x[0]) for x in copies]),
-            points.expand(marks, *points.shape),
+            points.expand(stops, *points.shape),
         )
         return field.rounded(values)
 
@@ -98,7 +98,7 @@ class _Block:
 
 
 def _tile(field: VectorField, conditions: Conditions) -> int:
-    rows = _TILE if field.like.is_cpu else 32 * _TILE
+    rows = _TILE if field.placement.is_cpu else 32 * _TILE
     return max(1, min(rows, rows * _TILE_WIDTH // field.row_width(conditions.context)))
 
 
@@ -106,14 +106,14 @@ def log_prob(
     field: VectorField,
     points: Tensor,
     conditions: Conditions,
-    each: int,
+    per_condition: int,
     scheme: Scheme,
     steps: int | None,
     probes: int | None,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """The log-density of (N, *shape) points, of which `each` in a row share a condition."""
-    size, parts = _TILES * _tile(field, conditions), [field.like.new_empty(0)]
+    """The log-density of (N, *shape) points, of which `per_condition` in a row share a condition."""
+    size, parts = _TILES * _tile(field, conditions), [field.placement.new_empty(0)]
     for first in range(0, len(points), size):
         some, signs = points[first : first + size], None
         if probes:
@@ -121,7 +121,7 @@ def log_prob(
             signs = (
                 torch.randint(2, shape, generator=generator, dtype=torch.int8, device="cpu") * 2 - 1
             )
-        block = _Block(field, some, first, conditions, each, signs)
+        block = _Block(field, some, first, conditions, per_condition, signs)
         rows = torch.arange(len(some), device="cpu")
         parts.append(
             block.refine(rows) if steps is None else block.solve(rows, scheme, steps, 1)[0]

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent
 
+from liefm.checks import check_count
 from liefm.flows.checks import raise_for_rows
 from liefm.geometry.base import ROUNDED, HomogeneousSpace
-from liefm.kernels.operands import check_count
 
 
 class Pushforward(Distribution):

@@ -14,7 +14,7 @@ class Path(nn.Module, ABC):
     """States are flat, (..., size), and the network reads as many features.
 
     It gives `outputs` numbers, which `generator` turns into the `directions` numbers that a solver
-    combines and `move` applies. Noise is a function of `draws` standard normal numbers.
+    combines and `move` applies. Noise is a function of `normals` standard normal numbers.
 
     The `frame` maps points to states and back. Both are float64 there, and the flow rounds them.
     """
@@ -25,7 +25,7 @@ class Path(nn.Module, ABC):
     size: int
     outputs: int
     directions: int
-    draws: int
+    normals: int
     quaternions: InQuaternions | None = None  # the points' form, where states are made of matrices
     wraps = False  # whether several states stand for one point
 

@@ -19,7 +19,7 @@ class Curved(Path):
 
     def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
         super().__init__(space)
-        self.directions, self.draws = space.group.dim, space.draws
+        self.directions, self.normals = space.group.dim, space.normals
         self.frame = CurvedFrame(space, freedom, noise)
 
     @property

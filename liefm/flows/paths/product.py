@@ -19,7 +19,7 @@ class ProductPath(Path):
         self.factors, self._parts = nn.ModuleList(parts), tuple(parts)
         self.name = "+".join(part.name for part in parts)
         self.wraps = any(part.wraps for part in parts)
-        for count in ("size", "outputs", "directions", "draws"):
+        for count in ("size", "outputs", "directions", "normals"):
             setattr(self, count, sum(getattr(part, count) for part in parts))
 
     def _each(self, **split: Tensor) -> Iterator[tuple[Path, list[Tensor]]]:
@@ -47,7 +47,7 @@ class ProductPath(Path):
         return self.space.pack(*(part.decode(a[0], confined) for part, a in self._each(size=x)))
 
     def noise(self, z: Tensor) -> Tensor:
-        return torch.cat([part.noise(*a) for part, a in self._each(draws=z)], -1)
+        return torch.cat([part.noise(*a) for part, a in self._each(normals=z)], -1)
 
     def noise_log_prob(self, x: Tensor) -> Tensor:
         return torch.stack([part.noise_log_prob(*a) for part, a in self._each(size=x)]).sum(0)

@@ -58,7 +58,7 @@ class Noise(nn.Module):
         return torch.stack([self.width[..., i] for i in self.chart.scattered], -1)
 
     def sample(self, z: Tensor) -> Tensor:
-        """Points, from (..., space.draws) standard normal numbers."""
+        """Points, from (..., space.normals) standard normal numbers."""
         space = self.space
         x = self._either(
             lambda: space.from_coordinates(self.width * z[..., : space.dim]),

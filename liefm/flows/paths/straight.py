@@ -22,7 +22,7 @@ class Straight(Path):
     def __init__(self, space: Space, frame: Frame) -> None:
         super().__init__(space)
         self.frame = frame
-        self.size = self.outputs = self.directions = self.draws = frame.size
+        self.size = self.outputs = self.directions = self.normals = frame.size
 
     def noise(self, z: Tensor) -> Tensor:
         return z

@@ -100,6 +100,6 @@ def accelerate(
 ) -> Solve:
     if whole := _whole_trajectory(field, fused, scheme, times):
         return whole
-    if field.like.is_cuda and total >= 4 * fused.plan.rows and _capturable(field.space):
+    if field.placement.is_cuda and total >= 4 * fused.plan.rows and _capturable(field.space):
         return replayed(solver_for, field, fused, scheme, times)
     return solver_for(fused)

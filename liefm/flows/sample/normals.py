@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from liefm.kernels.operands import check_count
+from liefm.checks import check_count
 
 
 def checked_seed(call: str, seed: int | None) -> int:

@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from liefm.checks import check_choice, check_count
 from liefm.flows.checks import placeholder
 from liefm.flows.conditions import Conditions
-from liefm.flows.field import Network, VectorField, call_fused, check_choice
+from liefm.flows.field import Network, VectorField, call_fused
 from liefm.flows.sample import gpu
 from liefm.flows.sample.graphs import Solve
 from liefm.flows.sample.normals import checked_seed, normal_rows
 from liefm.flows.schedule import check_steps
-from liefm.kernels.operands import check_count
 from liefm.nn.dense import half_dtype
 from liefm.nn.inference import FusedNetwork, can_fuse
 from liefm.solvers import Scheme, scheme
@@ -75,7 +75,7 @@ def _call_in_half(
 
 
 class Sampler:
-    """One call's settings. Of its `total` samples, `each` in a row share a condition."""
+    """One call's settings. Of its `total` samples, `per_condition` in a row share a condition."""
 
     def __init__(
         self,
@@ -88,20 +88,20 @@ class Sampler:
         precision: str,
     ) -> None:
         check_choice("sample", "precision", precision, ("full", "half"))
-        self.field, self.each = field, (n := check_count("sample", "n", n, 0))
+        self.field, self.per_condition = field, (n := check_count("sample", "n", n, 0))
         with torch.no_grad():
             self.conditions = field.framed(conditions.check("sample", field.space))
         self.shape = (n,) if conditions.count is None else (conditions.count, n)
         self.total = n * (1 if conditions.count is None else conditions.count)
         self.seed = checked_seed("sample", seed)
         self.scheme, self.times = solver_and_times("sample", field, steps, solver)
-        self.half = half_dtype(field.like.device) if precision == "half" else None
+        self.half = half_dtype(field.placement.device) if precision == "half" else None
         if precision == "half" and not self.half:
             message = (
                 "sample: this processor has no bfloat16 instructions, so full precision is used"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        budget = _ACTIVATIONS["cpu" if field.like.is_cpu else "gpu"]
+        budget = _ACTIVATIONS["cpu" if field.placement.is_cpu else "gpu"]
         self.tile = max(1, min(budget // field.row_width(conditions.context), self.total))
         self.dtype = field.point_dtype
         self._prepare()
@@ -113,7 +113,7 @@ class Sampler:
             partial(_call_in_half, field, self.half) if self.half else field.call_model
         )
         with torch.no_grad(), field.evaluating():
-            if can_fuse(model, field.like):
+            if can_fuse(model, field.placement):
                 stages = self.scheme.all_stage_times(self.times)
                 fused = FusedNetwork(model, stages, self.half, self.tile)
                 network = partial(call_fused, fused)
@@ -128,28 +128,28 @@ class Sampler:
     def tiles(self, start: int, stop: int) -> Iterator[tuple[Tensor, Conditions]]:
         """The noise and the conditions of samples `start` to `stop`."""
         field = self.field
-        shape = torch.Size((*field.copies, field.path.draws))
+        shape = torch.Size((*field.copies, field.path.normals))
         for first in range(start, stop, self.tile):
             count = min(self.tile, stop - first)
             z = normal_rows(self.seed, first, count, shape.numel()).to(
-                field.like, non_blocking=True
+                field.placement, non_blocking=True
             )
             yield (
                 field.path.noise(z.view(count, *shape)),
                 self.conditions.of_points(
-                    torch.arange(first, first + count, device="cpu"), self.each
+                    torch.arange(first, first + count, device="cpu"), self.per_condition
                 ),
             )
 
     def empty(self, count: int) -> Tensor:
         """Room for points. Those in float64 are where the frame is, as the device may have none."""
-        like = self.field.like
+        like = self.field.placement
         like = self.field.exact(like) if self.dtype == torch.float64 else like
         return like.new_empty(count, *self.field.space.shape)
 
     def finish(self, points: Tensor, conditions: Conditions) -> Tensor:
         """Decoded points, as a call returns them."""
-        if self.dtype != self.field.like.dtype:  # float64 must not carry the states' rounding
+        if self.dtype != self.field.placement.dtype:  # float64 must not carry the states' rounding
             points = self.field.path.tidy(points)
         if conditions.mask is not None:
             points = conditions.hide(points, placeholder(self.field))

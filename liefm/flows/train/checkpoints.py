@@ -23,7 +23,7 @@ class Checkpoints:
     """
 
     def __init__(self, path: FilePath, flow: Flow, settings: dict[str, Any], resume: bool) -> None:
-        rank, world = distributed.join(flow.like.device)
+        rank, world = distributed.join(flow.placement.device)
         self.path, self.flow, self.due = path, flow, time.monotonic()
         self.settings = settings | flow.options | {"space": flow.space.name, "processes": world}
         self.earlier: tuple[dict[str, Tensor], dict[str, Any]] | None = None

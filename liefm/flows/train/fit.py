@@ -7,18 +7,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from liefm.checks import check_choice, check_count, check_tensor
 from liefm.flows import distributed
 from liefm.flows.checks import checked_points, raise_for_rows
 from liefm.flows.conditions import Conditions
 from liefm.flows.density import likelihood
-from liefm.flows.field import check_choice
 from liefm.flows.flow import Flow
 from liefm.flows.storage import digest
 from liefm.flows.train import adaptation, scales
 from liefm.flows.train.checkpoints import Checkpoints
 from liefm.flows.train.loop import History, Run, default_rate
 from liefm.flows.train.smoothing import Smoothing, is_shaped, kernel_estimate
-from liefm.kernels.operands import check_count, check_tensor
 from liefm.nn.networks import FourierMLP
 from liefm.solvers import SCHEMES
 
@@ -172,7 +171,7 @@ def fit(
         others = _checked(flow, validation, Conditions())
     else:
         count = _held_out(len(points), validation)
-    world = distributed.join(flow.like.device)[1]
+    world = distributed.join(flow.placement.device)[1]
     if smoothing is None:
         draws = steps * batch_size * world
         smoothing = _automatic_smoothing(flow, conditions, len(points) - count, draws)

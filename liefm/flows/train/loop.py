@@ -113,7 +113,7 @@ class Run:
         patience: int | None = None,
     ) -> None:
         self.flow, self.steps, self.rate, self.seed = flow, steps, rate, seed
-        self.validate, self.patience, self.device = validate, patience, flow.like.device
+        self.validate, self.patience, self.device = validate, patience, flow.placement.device
         self.weights: list[Tensor] = [p for p in flow.parameters() if p.requires_grad]
         if not self.weights:
             raise ValueError("fit: the model has no parameters to train")

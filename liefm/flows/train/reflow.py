@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from liefm.checks import check_count
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
 from liefm.flows.paths.frame import is_on
 from liefm.flows.resources import require_memory
 from liefm.flows.sample.sampler import Sampler
 from liefm.flows.train.loop import Run
-from liefm.kernels.operands import check_count
 from liefm.nn.networks import FourierMLP
 from liefm.solvers import SCHEMES
 
@@ -82,9 +82,12 @@ def reflow(
     sampler = _sampler(flow, pairs, Conditions(context, mask), seed)
     shape = (2, sampler.total, *flow.copies, flow.path.size)
     require_memory(
-        "reflow", math.prod(shape) * flow.like.element_size(), flow.like.device, "Use fewer pairs."
+        "reflow",
+        math.prod(shape) * flow.placement.element_size(),
+        flow.placement.device,
+        "Use fewer pairs.",
     )
-    ends, done = flow.like.new_empty(shape), 0
+    ends, done = flow.placement.new_empty(shape), 0
     with torch.no_grad(), flow.evaluating():
         for noise, conditions in sampler.tiles(0, sampler.total):
             ends[:, done : (done := done + len(noise))] = torch.stack(
@@ -100,7 +103,7 @@ def reflow(
 
     def batch() -> tuple[Tensor, Tensor, Conditions]:
         rows = torch.randint(sampler.total, (batch_size,), device=ends.device)
-        return ends[0, rows], ends[1, rows], sampler.conditions.take(rows // sampler.each)
+        return ends[0, rows], ends[1, rows], sampler.conditions.take(rows // sampler.per_condition)
 
     def rectified() -> Tensor:
         x0, x1, conditions = batch()

@@ -43,9 +43,9 @@ def neighbours(features: Tensor, count: int = NEIGHBOUR) -> Tensor:
 
 def noise_moments(field: VectorField) -> tuple[Tensor, Tensor]:
     """The mean and the width of each feature that the network reads at t = 0."""
-    shape = (max(256, 4096 // math.prod(field.copies)), *field.copies, field.path.draws)
+    shape = (max(256, 4096 // math.prod(field.copies)), *field.copies, field.path.normals)
     draws = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    noise = features_of(field, field.path.noise(draws.to(field.like)), Conditions())
+    noise = features_of(field, field.path.noise(draws.to(field.placement)), Conditions())
     # An entry that barely moves, such as a diagonal one near the identity, is not magnified.
     width = noise.std(0)
     return noise.mean(0), width.clamp(min=field.path.narrowest() / 2).where(width > 0, 1.0)

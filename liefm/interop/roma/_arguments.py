@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from liefm.checks import describe
 from liefm.formulas.unchecked import Unchecked
 from liefm.geometry import so3
 from liefm.geometry.fused import Kernels
-from liefm.kernels.operands import describe
 
 raw = Kernels(Unchecked("xyzw").formulas())
 quaternions = so3.quaternions("xyzw")
