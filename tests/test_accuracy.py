@@ -11,6 +11,7 @@ from catalog import GROUPS, NAMES
 from torch.testing import assert_close
 
 from liefm import se3, sim3, so3
+from liefm.flows.paths.wrapping import winding
 from liefm.formulas.catalog import FORMULAS
 from liefm.kernels import backend
 
@@ -88,7 +89,7 @@ def test_log_and_its_jacobian_along_the_group(group, dtype, device):
     # Within rounding of a half turn, either of the two logarithms is right.
     angle = v[:, torch.tensor(group.angular)].norm(dim=1)
     flipped = (angle > math.pi - 4 * torch.finfo(dtype).eps) & (errors(got, v, False) > 1)
-    other = v - group.winding(v)
+    other = v - winding(group, v)
     assert errors(got, v.where(~flipped[:, None], other), relative).max() <= VALUES[dtype] * slack(
         group
     )

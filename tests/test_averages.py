@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import half_plane, se2, se3, sim3, so2, so3, sphere
+from liefm.flows.paths.charts import chart_for
 from liefm.geometry import Group
 from liefm.kernels import backend
 
@@ -35,7 +36,7 @@ def imbalance(space, mean, x, weights):
     logs = (
         space.difference(mean, x)
         if isinstance(space, Group)
-        else space.log(mean, x) / space.ruler(mean)
+        else space.log(mean, x) / chart_for(space).ruler(mean)
     )
     return ((logs * weights[..., None]).sum(-2) / weights.sum(-1, keepdim=True)).abs().max()
 
@@ -140,7 +141,9 @@ def test_transport_keeps_lengths_and_follows_the_geodesic(space):
         y[8], y[9] = -x[8], x[9]
     v = space.log(x, x.roll(1, 0))
     moved = space.parallel_transport(x, y, v)
-    assert_close((moved / space.ruler(y)).norm(dim=1), (v / space.ruler(x)).norm(dim=1))
+    assert_close(
+        (moved / chart_for(space).ruler(y)).norm(dim=1), (v / chart_for(space).ruler(x)).norm(dim=1)
+    )
     assert_close(space.velocity(y, space.generator(y, moved)), moved)
     assert_close(space.exp(y, -space.parallel_transport(x, y, space.log(x, y))), x)
 

@@ -12,6 +12,8 @@ from test_own_spaces import rebuilt
 from torch.testing import assert_close
 
 from liefm import se3, sim3, so3
+from liefm.flows.paths.charts import chart_for
+from liefm.flows.paths.wrapping import winding, wrapped_log_prob
 from liefm.kernels import backend
 
 EVERY = [*GROUPS, *IN_QUATERNIONS, sim3]
@@ -60,16 +62,17 @@ def test_a_quaternion_and_its_negative_are_one_element(group):
     assert group.log(1.1 * g).isnan().all()
 
 
-@pytest.mark.parametrize("group", [*IN_QUATERNIONS[::2], sim3], ids=str)
+@pytest.mark.parametrize("group", [IN_QUATERNIONS[0], se3, sim3], ids=str)
 def test_noise_has_the_density_that_it_claims(group):
     """The mean of q / p under p is 1 for any density q: here a wrapped normal."""
-    x = group.scatter(torch.randn(100_000, group.normals), scale := torch.tensor(1.0))
+    chart = chart_for(group)
+    x = chart.scatter(torch.randn(100_000, chart.normals), scale := torch.tensor(1.0))
     assert group.contains(x).all()
     normal = torch.distributions.Normal(0.1, 0.7)
-    log_q = group.wrapped_log_prob(lambda v: normal.log_prob(v).sum(-1), x, turns=0)
-    assert (log_q - group.scatter_log_prob(x, scale)).exp().mean() == pytest.approx(1, abs=0.04)
+    log_q = wrapped_log_prob(group, lambda v: normal.log_prob(v).sum(-1), x, turns=0)
+    assert (log_q - chart.scatter_log_prob(x, scale)).exp().mean() == pytest.approx(1, abs=0.04)
     v = torch.randn(20, group.dim, dtype=torch.float64)
-    assert_close(group.difference(group.exp(v), group.exp(v + group.winding(v))), 0 * v)
+    assert_close(group.difference(group.exp(v), group.exp(v + winding(group, v))), 0 * v)
 
 
 def test_sim3_at_extreme_scales():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from liefm import half_plane, se3, sl2, so3, sphere
+from liefm.flows.paths.wrapping import winding
 from liefm.formulas.catalog import FORMULAS
 
 
@@ -242,4 +243,4 @@ def test_group_laws(group, numbers, t):
     assert_close(group.vee(group.hat(v)), v)
     assert_close(group.difference(g, h), v)
     assert_close(group.interpolate(g, h, t)[0], g @ group.exp(t * v))
-    assert_close(group.exp(v + group.winding(v) * (v.abs().min() > 0.05)), group.exp(v))
+    assert_close(group.exp(v + winding(group, v) * (v.abs().min() > 0.05)), group.exp(v))

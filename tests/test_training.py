@@ -64,9 +64,9 @@ def test_optimal_coupling_finds_the_best_assignment():
 def test_sl2_pairs_with_no_logarithm_are_joined_and_not_dropped():
     g0, g1 = sl2.exp(torch.randn(2, 5000, 3, dtype=torch.float64))
     assert 0.01 < sl2.difference(g0, g1).isnan().any(1).double().mean() < 0.03
-    assert_close(sl2.connect(g0, g1, 0.0)[0], g0)
-    assert_close(sl2.connect(g0, g1, 1.0)[0], g1)
-    (g, v), (ahead, _) = sl2.connect(g0, g1, 0.4), sl2.connect(g0, g1, 0.4 + 1e-7)
+    assert_close(sl2._ops.connect(g0, g1, 0.0)[0], g0)
+    assert_close(sl2._ops.connect(g0, g1, 1.0)[0], g1)
+    (g, v), (ahead, _) = sl2._ops.connect(g0, g1, 0.4), sl2._ops.connect(g0, g1, 0.4 + 1e-7)
     assert_close(sl2.difference(g, ahead) / 1e-7, v, rtol=1e-3, atol=1e-3)
     assert small(sl2, noise="normal").loss(g1).isfinite()
     with pytest.raises(ValueError, match=r"1 of 2 rows have no logarithm.*row 1"):

@@ -107,7 +107,7 @@ class SL2(Group):
         sign = where(trace(g) < 0.0, -1.0, 1.0)
         return self.log(scaled(sign, g))
 
-    @op("element element scalar -> element tangent")
+    @op("element element scalar -> element tangent", called="distance")
     def connect(self, g0: Matrix, g1: Matrix, t: Real) -> tuple[Matrix, Vector]:
         """A point and body velocity on a curve from g0 to g1: `interpolate` wherever that exists.
 

@@ -6,7 +6,6 @@ take any leading batch shape, and broadcast it.
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
@@ -51,17 +50,6 @@ def _floating(call: str, dtype: torch.dtype | None) -> torch.dtype:
     return dtype or torch.get_default_dtype()
 
 
-def one_turn(v: Tensor, angle_squared: Tensor) -> Tensor:
-    """v, scaled so that it turns by 2 pi, or 0 if it does not turn."""
-    turns = angle_squared > 1e-30
-    return v * (2 * math.pi * angle_squared.where(turns, 1.0).rsqrt() * turns).unsqueeze(-1)
-
-
-def normal_log_prob(x: Tensor, scale: Tensor) -> Tensor:
-    """The log-density of a centred normal, over the last dimension."""
-    return -(0.5 * (x / scale).square() + (math.sqrt(2 * math.pi) * scale).log()).sum(-1)
-
-
 class Space(ABC):
     """A set of points of shape `shape`, with `dim` degrees of freedom."""
 
@@ -99,14 +87,13 @@ class Space(ABC):
 class HomogeneousSpace(Space):
     """A space on which `group` can take any point to any other.
 
-    Densities are against the invariant measure. `scatter` is the space's broadest simple
-    distribution: uniform where the space is compact, and normal along its other directions.
+    Densities are against the invariant measure. If the space is `compact`, `volume` is its total.
     """
 
     group: Group
     compact: bool
-    normals: int
     volume: float | None = None
+    _normals: int  # how many numbers `_uniform` takes
 
     @abstractmethod
     def from_coordinates(self, v: Tensor) -> Tensor:
@@ -115,10 +102,6 @@ class HomogeneousSpace(Space):
     @abstractmethod
     def to_coordinates(self, x: Tensor) -> Tensor:
         """The principal inverse of `from_coordinates`."""
-
-    @abstractmethod
-    def winding(self, v: Tensor) -> Tensor:
-        """w such that `v + k w`, for whole k, are all the coordinates of one point; or 0."""
 
     def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """The intrinsic mean along the last batch dimension: (..., N, *shape) -> (..., *shape).
@@ -142,40 +125,6 @@ class HomogeneousSpace(Space):
     def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The mean after a step of Newton's method, and that step in natural units."""
 
-    def features(self, x: Tensor) -> Tensor:
-        """The point, in the same shape, as a network can best read it."""
-        return x
-
-    def from_features(self, x: Tensor) -> Tensor:
-        return self.normalize(x)
-
-    def wrapped_log_prob(
-        self, log_prob: Callable[[Tensor], Tensor], x: Tensor, turns: int
-    ) -> Tensor:
-        """The log-density at x of `from_coordinates(v)`, given v's. It adds up the coordinates
-        that lie at most `turns` full turns from the principal ones."""
-        v = self.to_coordinates(x)
-        unreached = v.isnan().any(-1) & x.flatten(-len(self.shape)).isfinite().all(-1)
-        v = v.where(~unreached.unsqueeze(-1), 0.0)
-        k = torch.arange(-turns, turns + 1, device=v.device).view(-1, *[1] * v.dim())
-        w = self.winding(v)
-        copies = v + k * w
-        volume = self.exp_volume(copies).clamp(min=torch.finfo(v.dtype).eps ** 2)
-        absent = unreached | ((k != 0) & (w == 0)).all(-1)
-        return (log_prob(copies) - volume.log()).masked_fill(absent, -math.inf).logsumexp(0)
-
-    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
-        """Points from (..., normals) standard normal numbers. `scale` is the normal's width."""
-        return self.from_coordinates(scale * z)
-
-    def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
-        """The log-density of `scatter`."""
-        if not self.compact:
-            return self.wrapped_log_prob(lambda v: normal_log_prob(v, scale), x, turns=0)
-        if self.volume is None:
-            raise ValueError(f"a density on {self.name} needs its total volume: pass volume= to it")
-        return x.new_full(x.shape[: x.dim() - len(self.shape)], -math.log(self.volume))
-
     def uniform(
         self,
         size: Size = (),
@@ -192,23 +141,26 @@ class HomogeneousSpace(Space):
         call = f"{self.name}.uniform"
         dtype, batch = _floating(call, dtype), batch_size(call, size)
         z = torch.randn(
-            (*batch, self.normals),
+            (*batch, self._normals),
             generator=generator,
             dtype=torch.promote_types(dtype, torch.float32),
             device=generator.device if device is None and generator else device,
         )
-        return self.scatter(z, z.new_ones(())).to(dtype)
+        return self._uniform(z).to(dtype)
+
+    def _uniform(self, z: Tensor) -> Tensor:
+        """Uniform points of a compact space, from (..., _normals) standard normal numbers."""
+        raise NotImplementedError
 
 
 class Group(HomogeneousSpace):
     """A Lie group, with the ops of `liefm.formulas.group`. Tangents are coordinates (..., dim).
 
-    `angular` marks the coordinates that turn, and so stay bounded. The first `translations` of
-    them are a pose's translation part.
+    `angular` marks the coordinates that turn, and so stay bounded.
     """
 
     angular: tuple[bool, ...]
-    translations = 0
+    _translations = 0  # how many of the first coordinates are a pose's translation part
 
     @property
     def group(self) -> Group:  # type: ignore[override]
@@ -266,17 +218,9 @@ class Group(HomogeneousSpace):
     def to_coordinates(self, x: Tensor) -> Tensor:
         return self.log(x)
 
-    def connect(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
-        """A point and body velocity on a curve from g0 to g1: `interpolate` wherever that exists."""
-        return self.interpolate(g0, g1, t)
-
-    def frame_divergence(self, v: Tensor) -> Tensor | float:
-        """The divergence of the constant body field v, which is 0 on a unimodular group."""
-        return 0.0
-
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         """The length of the coordinates that take x to y."""
-        return torch.linalg.vector_norm(self.connect(x, y, 0.0)[1], dim=-1)
+        return torch.linalg.vector_norm(self.difference(x, y), dim=-1)
 
     def lift(self, x: Tensor) -> Tensor:
         return check_tensor(f"{self.name}.lift", "x", x, self.shape)
@@ -302,21 +246,13 @@ class CosetSpace(HomogeneousSpace):
         """(..., dim, *shape): orthonormal velocities at x."""
 
     def from_coordinates(self, v: Tensor) -> Tensor:
-        origin = self.origin(v)  # sums of products, as autocast would round a matrix product
+        origin = self._origin(v)  # sums of products, as autocast would round a matrix product
         return self.exp(origin, (v.unsqueeze(-1) * self.frame(origin)).sum(-2))
 
     def to_coordinates(self, x: Tensor) -> Tensor:
-        origin = self.origin(x)
+        origin = self._origin(x)
         return (self.log(origin, x).unsqueeze(-2) * self.frame(origin)).sum(-1)
 
-    def horizontal_basis(self, x: Tensor) -> Tensor | None:
-        """(..., dim, group.dim): algebra elements, orthonormal and orthogonal to x's stabiliser."""
-        return None
-
-    def ruler(self, x: Tensor) -> Tensor | float:
-        """How long, in coordinates, a unit velocity at x is."""
-        return 1.0
-
-    def origin(self, like: Tensor) -> Tensor:
+    def _origin(self, like: Tensor) -> Tensor:
         """The base point. It is filled in on the device, as a copy would stop a graph capture."""
         return torch.stack([like.new_full((), x) for x in self.base])

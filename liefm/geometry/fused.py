@@ -101,7 +101,7 @@ class FusedGroup(Fused, Group):
     def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         mean, step = super()._improved(mean, x, weights)
         # Given the rest, a translation is solved for exactly, and it has no natural unit.
-        return mean, step[..., self.translations :]
+        return mean, step[..., self._translations :]
 
     def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
         return self._scanner(g, call, parents)

@@ -58,7 +58,7 @@ def guarded(kinds: str) -> Callable[[F], F]:
         def call(space: Guarded, *given: Any, **named: Any) -> Any:
             if named:
                 given = signature.bind(space, *given, **named).args[1:]
-            label = f"{space.name}.{method.__name__}"
+            label = f"{space.name}.{method.__name__.lstrip('_')}"
             first = check_tensor(label, names[0], given[0], ())
             dtype, good = first.dtype, first.new_ones((), dtype=torch.bool)
             operands, safe = [], []

@@ -90,7 +90,6 @@ class MatrixGroup(Group):
             raise ValueError("MatrixGroup: the basis must be closed under the commutator")
         self.compact = torch.allclose(self.basis, -self.basis.mT)
         self.angular = (self.compact,) * self.dim
-        self.normals = self.dim * (_WALK if self.compact else 1)
         _ = self._special, self._span  # found now, as a compiler could not trace their search
 
     @cached_property
@@ -180,15 +179,15 @@ class MatrixGroup(Group):
         return matvec(self.adjoint(self.exp(-0.5 * self.difference(g0, g1))), v)
 
     def _jacobian(self, v: Tensor, side: float, inverse: bool) -> Tensor:
-        return self.log_jacobian(side * v) if inverse else self.exp_jacobian(side * v)
+        return self._log_jacobian(side * v) if inverse else self._exp_jacobian(side * v)
 
     @guarded("tangent")
-    def exp_jacobian(self, v: Tensor) -> Tensor:
-        return self.exp_differential(v).mT
+    def _exp_jacobian(self, v: Tensor) -> Tensor:
+        return self._exp_differential(v).mT
 
     @guarded("tangent")
-    def log_jacobian(self, v: Tensor) -> Tensor:
-        return torch.linalg.inv_ex(self.exp_differential(v).mT)[0]
+    def _log_jacobian(self, v: Tensor) -> Tensor:
+        return torch.linalg.inv_ex(self._exp_differential(v).mT)[0]
 
     def _scan(self, g: Tensor, call: str, parents: Any) -> Tensor:
         return in_steps(self._accumulate, self._identity, g.double(), call, parents).to(g.dtype)
@@ -223,7 +222,7 @@ class MatrixGroup(Group):
     def _ad(self, v: Tensor) -> Tensor:
         return torch.tensordot(v, self._structure.to(v), 1)
 
-    def exp_differential(self, v: Tensor) -> Tensor:
+    def _exp_differential(self, v: Tensor) -> Tensor:
         """`(1 - e^-ad) / ad`: row i is the body velocity of `exp(v)` as coordinate i grows."""
         ad = self._ad(v.double())
         top = torch.cat([-ad, _eye(ad).expand_as(ad)], -1)
@@ -232,19 +231,13 @@ class MatrixGroup(Group):
 
     @guarded("tangent")
     def exp_volume(self, v: Tensor) -> Tensor:
-        return torch.linalg.det(self.exp_differential(v)).abs()
+        return torch.linalg.det(self._exp_differential(v)).abs()
 
-    def winding(self, v: Tensor) -> Tensor:
-        if self.compact:
-            raise ValueError(f'{self.name} cannot list its logarithms: use method="group"')
-        return torch.zeros_like(v)
+    @property
+    def _normals(self) -> int:  # type: ignore[override]
+        return self.dim * _WALK
 
-    def frame_divergence(self, v: Tensor) -> Tensor:
-        return -(v * self._structure.diagonal(0, 1, 2).sum(-1).to(v)).sum(-1)
-
-    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
-        if not self.compact:
-            return super().scatter(z, scale)
+    def _uniform(self, z: Tensor) -> Tensor:
         lengths = torch.linalg.matrix_norm(self.basis, 2).to(z)
         steps = self.exp(z.unflatten(-1, (_WALK, self.dim)).double() * (3.0 / lengths))
         return reduce(torch.matmul, steps.unbind(-3)).to(z.dtype)

@@ -43,17 +43,18 @@ class Quotient(CosetSpace):
         self.dim = int((gains > 1e-9 * gains[0]).sum())
         self._frame = frame[: self.dim]
         self._horizontal = (mix / gains)[:, : self.dim].T @ group.vee(basis)
-        self.normals = group.normals if self.compact else self.dim
 
     def _example(self, kind: str, like: Tensor) -> Tensor:
         if kind == "coordinates":
             return like.new_zeros(self.dim)
-        return self.origin(like) if kind in ("point", "vector") else self.group._example(kind, like)
+        return (
+            self._origin(like) if kind in ("point", "vector") else self.group._example(kind, like)
+        )
 
     def _admits(self, kind: str, x: Tensor) -> Tensor | bool:
         if kind != "point":
             return self.group._admits(kind, x)
-        length, origin = x.norm(dim=-1), self.origin(x)
+        length, origin = x.norm(dim=-1), self._origin(x)
         if self.compact and self.dim == self.shape[0] - 1:  # the orbit is a whole sphere
             return (length / origin.norm() - 1).abs() < ROUGHLY
         g = self._lift(x)
@@ -66,7 +67,7 @@ class Quotient(CosetSpace):
 
     @guarded("element")
     def project(self, g: Tensor) -> Tensor:
-        return g @ self.origin(g)
+        return g @ self._origin(g)
 
     @guarded("element point")
     def act(self, g: Tensor, x: Tensor) -> Tensor:
@@ -107,7 +108,7 @@ class Quotient(CosetSpace):
         g, frame, horizontal = self.lift(wide), self._frame.to(wide), self._horizontal.to(wide)
         v = self._in_frame(g, self.log(wide, x.double()))
         seen = horizontal @ self.group.adjoint(self.group.exp(-v @ horizontal)).mT
-        carried = self.group.hat(seen) @ self.origin(v) @ frame.T
+        carried = self.group.hat(seen) @ self._origin(v) @ frame.T
         slopes = torch.linalg.solve_ex(self._exp_jacobian(v).mT, carried.mT)[0]
         step, pull = newton_step(v, slopes, weights), weighted_sum(v, weights, 1)
         step = step.where((step * pull).sum(-1, keepdim=True) >= 0, pull)
@@ -118,15 +119,15 @@ class Quotient(CosetSpace):
     def _exp_jacobian(self, v: Tensor) -> Tensor:
         """Row i is how the end of the geodesic v moves, in its own frame, as v_i grows."""
         horizontal = self._horizontal.to(v)
-        body = horizontal @ self.group.exp_differential(v @ horizontal)
-        return self.group.hat(body) @ self.origin(v) @ self._frame.to(v).T
+        body = horizontal @ self.group._exp_differential(v @ horizontal)
+        return self.group.hat(body) @ self._origin(v) @ self._frame.to(v).T
 
     @guarded("point point")
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """Shoots from the base point at y as x sees it, by Newton steps of bounded length."""
         g = self._lift(x)
         seen = matvec(self.group._inverse(g), y)
-        target, origin = seen.reshape(-1, *self.shape), self.origin(seen)
+        target, origin = seen.reshape(-1, *self.shape), self._origin(seen)
         frame, horizontal = self._frame.to(seen), self._horizontal.to(seen)
         v, rows = (
             target.new_zeros(len(target), self.dim),
@@ -156,11 +157,11 @@ class Quotient(CosetSpace):
     @guarded("vector")
     def normalize(self, x: Tensor) -> Tensor:
         g = self._lift(x)
-        return (self.group.normalize(g) if self.compact else g) @ self.origin(g)
+        return (self.group.normalize(g) if self.compact else g) @ self._origin(g)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         finite = check_tensor(f"{self.name}.contains", "x", x, self.shape).isfinite().all(-1)
-        x = x.where(finite[..., None], self.origin(x))
+        x = x.where(finite[..., None], self._origin(x))
         error = (self.normalize(x) - x).abs().amax(-1) / x.abs().amax(-1).clamp(min=1.0)
         return finite & (error <= (default_tolerance(x) if atol is None else atol))
 
@@ -168,14 +169,9 @@ class Quotient(CosetSpace):
     def exp_volume(self, v: Tensor) -> Tensor:
         return torch.linalg.det(self._exp_jacobian(v)).abs()
 
-    def winding(self, v: Tensor) -> Tensor:
-        if self.compact:
-            raise ValueError(f'{self.name} cannot list its logarithms: use noise="uniform"')
-        return torch.zeros_like(v)
+    @property
+    def _normals(self) -> int:  # type: ignore[override]
+        return self.group._normals
 
-    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
-        return (
-            self.project(self.group.scatter(z, scale))
-            if self.compact
-            else super().scatter(z, scale)
-        )
+    def _uniform(self, z: Tensor) -> Tensor:
+        return self.project(self.group._uniform(z))

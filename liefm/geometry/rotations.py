@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from liefm.checks import check_tensor
 from liefm.formulas.euler import SEQUENCES
 from liefm.geometry import averages
-from liefm.geometry.base import Size, batch_size, one_turn
+from liefm.geometry.base import Size, batch_size
 from liefm.geometry.fused import FusedGroup
 
 Order = Literal["xyzw", "wxyz"]
@@ -38,19 +38,16 @@ class RotationMatrices(FusedGroup):
 class SO2(RotationMatrices):
     """Rotations of the plane: (..., 2, 2), with the angle (..., 1) as coordinate."""
 
-    name, angular, normals, volume = "so2", (True,), 1, 2 * math.pi
+    name, angular, _normals, volume = "so2", (True,), 1, 2 * math.pi
 
-    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+    def _uniform(self, z: Tensor) -> Tensor:
         return self.exp(math.pi * torch.erf(z * math.sqrt(0.5)))
-
-    def winding(self, v: Tensor) -> Tensor:
-        return torch.full_like(v, 2 * math.pi)
 
 
 class SpatialRotations(FusedGroup):
     """What the matrices and the quaternions share."""
 
-    angular, normals, volume = (True,) * 3, 4, 8 * math.pi**2
+    angular, _normals, volume = (True,) * 3, 4, 8 * math.pi**2
 
     def _sequence(self, call: str, sequence: object) -> float:
         if not isinstance(sequence, str) or sequence not in SEQUENCES:
@@ -74,9 +71,6 @@ class SpatialRotations(FusedGroup):
         first and third axes are the same.
         """
         return self._ops.to_angles(g, self._sequence("to_euler", sequence))
-
-    def winding(self, v: Tensor) -> Tensor:
-        return one_turn(v, v.square().sum(-1))
 
 
 class SO3(RotationMatrices, SpatialRotations):
@@ -127,7 +121,7 @@ class SO3(RotationMatrices, SpatialRotations):
         quantile = torch.rand(batch, generator=generator, dtype=dtype, device=device)
         return self._ops.igso3(axis, quantile, sigma.to(dtype)).to(sigma.dtype)
 
-    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+    def _uniform(self, z: Tensor) -> Tensor:
         return self._ops.from_wxyz(z)
 
 
@@ -162,7 +156,7 @@ class Quaternions(InQuaternions, SpatialRotations):
         """(..., 3, 3) -> (..., 4): an element of `so3` in this form, with w >= 0."""
         return so3.to_quaternion(m, order=self.order)
 
-    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+    def _uniform(self, z: Tensor) -> Tensor:
         return self.normalize(z)
 
 

@@ -8,6 +8,7 @@ from torch.distributions import Distribution, Independent
 
 from liefm.checks import check_count
 from liefm.flows.checks import raise_for_rows
+from liefm.flows.paths.wrapping import wrapped_log_prob
 from liefm.geometry.base import ROUNDED, HomogeneousSpace
 
 
@@ -62,6 +63,6 @@ class Pushforward(Distribution):
         on_space = self.space.contains(value, ROUNDED)
         raise_for_rows("Pushforward.log_prob", on_space, f"are not points of {self.space.name}")
         batch = torch.broadcast_shapes(on_space.shape, self.batch_shape)
-        return self.space.wrapped_log_prob(
-            self._base_log_prob, value.expand(batch + self.event_shape), self.turns
+        return wrapped_log_prob(
+            self.space, self._base_log_prob, value.expand(batch + self.event_shape), self.turns
         )

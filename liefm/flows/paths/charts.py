@@ -1,4 +1,4 @@
-"""The coordinates in which a frame measures a space's points."""
+"""What flows add to a space: coordinates to measure data in, broad noise, and a network's view."""
 
 import math
 
@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from liefm.flows.paths import robust
-from liefm.geometry import Group, HomogeneousSpace, half_plane, sim3, sl2
+from liefm.flows.paths.wrapping import normal_log_prob, wrapped_log_prob
+from liefm.geometry import Group, HomogeneousSpace, MatrixGroup, half_plane, sim3, sl2, so2, sphere
+from liefm.geometry.base import Time
 from liefm.geometry.poses import Motions
 
 # Further out in a hyperbolic space, a point's entries would soon overflow float32.
@@ -32,16 +34,23 @@ class Chart:
     `turning` marks the coordinates that are angles. The others are unbounded, and a frame scales
     the data to `width` along them. If `true_turns`, a user's network may rely on the angles being
     the data's own, so its frame leaves them alone.
+
+    `scatter` is the space's broadest simple law: uniform where the space is compact, and normal
+    along its other directions. It takes `normals` standard normal numbers.
     """
 
     width = 0.3
     widest_turn = math.inf  # of normal noise
-    scattered = [0]  # the coordinates whose widths the space's `scatter` takes
+    scattered = [0]  # the coordinates whose widths `scatter` takes
     flat = False  # whether the unbounded coordinates are translations
 
     def __init__(self, space: HomogeneousSpace) -> None:
         self.space, self.true_turns = space, space.compact
         self.turning = (space.compact,) * space.dim
+
+    @property
+    def normals(self) -> int:
+        return self.space._normals if self.space.compact else self.space.dim
 
     def blocks(self) -> tuple[int, ...]:
         """A number for each coordinate, the same for those that a rotation mixes."""
@@ -93,9 +102,59 @@ class Chart:
         """The noise's width along each coordinate of the algebra, from that along angles."""
         return torch.where(torch.tensor(self.turning, device=turn.device), turn, self.widths(turn))
 
+    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+        """Points from (..., normals) standard normal numbers. `scale` is the normal's width."""
+        space = self.space
+        return space._uniform(z) if space.compact else space.from_coordinates(scale * z)
+
+    def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
+        space = self.space
+        if not space.compact:
+            return wrapped_log_prob(space, lambda v: normal_log_prob(v, scale), x, turns=0)
+        if space.volume is None:
+            raise ValueError(
+                f"a density on {space.name} needs its total volume: pass volume= to it"
+            )
+        return x.new_full(x.shape[: x.dim() - len(space.shape)], -math.log(space.volume))
+
+    def features(self, x: Tensor) -> Tensor:
+        """The point, in the same shape, as a network can best read it."""
+        return x
+
+    def from_features(self, x: Tensor) -> Tensor:
+        return self.space.normalize(x)
+
+    def connect(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
+        """On a group: a point and the body velocity on a curve from g0 to g1."""
+        return self.space.interpolate(g0, g1, t)
+
+    def frame_divergence(self, v: Tensor) -> Tensor | float:
+        """On a group: the divergence of the constant body field v, which is 0 if it is unimodular."""
+        if isinstance(self.space, MatrixGroup):
+            return -(v * self.space._structure.diagonal(0, 1, 2).sum(-1).to(v)).sum(-1)
+        return 0.0
+
+    def ruler(self, x: Tensor) -> Tensor | float:
+        """On a quotient: how long, in coordinates, a unit velocity at x is."""
+        return 1.0
+
+    def horizontal_basis(self, x: Tensor) -> Tensor | None:
+        """(..., dim, group.dim): algebra elements, orthonormal and orthogonal to x's stabiliser."""
+        return self.space.frame(x) if self.space is sphere else None
+
 
 class HalfPlaneChart(Chart):
     width = 0.5
+
+    def ruler(self, x: Tensor) -> Tensor:
+        return x[..., 1:]
+
+    def features(self, x: Tensor) -> Tensor:
+        """Normal coordinates, as x and y themselves grow exponentially with distance."""
+        return half_plane.log(half_plane._origin(x), x)
+
+    def from_features(self, x: Tensor) -> Tensor:
+        return half_plane.exp(half_plane._origin(x), x)
 
     def point(self, v: Tensor) -> Tensor:
         return super().point(_bounded(v))
@@ -136,6 +195,17 @@ class RigidChart(Chart):
         rotation = self.rotations.centre(points[..., : self.n, : self.n])
         return self.pose(rotation, torch.zeros_like(rotation[..., 0]))
 
+    @property
+    def normals(self) -> int:
+        return self.space.dim - self.rotations.space.dim + self.rotations.normals
+
+    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+        return self.pose(self.rotations.scatter(z[..., self.n :], scale), scale * z[..., : self.n])
+
+    def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
+        rotation, shift = self.space.to_parts(x)
+        return normal_log_prob(shift, scale) + self.rotations.scatter_log_prob(rotation, scale)
+
 
 class SimilarityChart(RigidChart):
     """The translation, the rotation's logarithm and then the scale's."""
@@ -169,6 +239,22 @@ class SimilarityChart(RigidChart):
 
     def centre(self, points: Tensor) -> Tensor:
         return super().centre(self._unscaled(points)[0])
+
+    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+        """A normal translation and a uniform rotation, after a scale whose logarithm is normal."""
+        normal = scale * z[..., :4]
+        linear = normal[..., 3, None, None].exp() * self.rotations.scatter(z[..., 4:], scale)
+        return self.pose(linear, normal[..., :3])
+
+    def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
+        """Left Haar measure is `dt dR dlog(s) / s^3`."""
+        linear, shift = self.space.to_parts(x)
+        log_scale = 0.5 * (linear.square().sum((-2, -1)) / 3).log()
+        normal = normal_log_prob(torch.cat([shift, log_scale.unsqueeze(-1)], -1), scale)
+        return normal + 3 * log_scale + self.rotations.scatter_log_prob(linear, scale)
+
+    def frame_divergence(self, v: Tensor) -> Tensor:
+        return -3 * v[..., 6]
 
 
 class PolarChart(Chart):
@@ -231,6 +317,28 @@ class PolarChart(Chart):
         """The algebra's second and third coordinates are b - angle and b + angle."""
         mixed = (turn.square() + self.width**2).sqrt()
         return torch.cat([torch.full_like(turn, self.width), mixed, mixed], -1)
+
+    def scatter(self, z: Tensor, scale: Tensor) -> Tensor:
+        """The polar form: a normal symmetric part, times a uniform rotation."""
+        a, b = (scale * z[..., :2]).unbind(-1)
+        return sl2.compose(sl2.exp(torch.stack([a, b, b], -1)), so2._uniform(z[..., 2:]))
+
+    def scatter_log_prob(self, x: Tensor, scale: Tensor) -> Tensor:
+        symmetric = 0.5 * sl2.log(sl2.compose(x, x.mT))
+        # In polar form Haar measure is 2 sinh(2r) / (2r) da db dangle.
+        measure = math.log(4 * math.pi) + 0.5 * sl2.exp_volume(2 * symmetric).log()
+        return normal_log_prob(symmetric[..., :2], scale) - measure
+
+    def features(self, x: Tensor) -> Tensor:
+        """Entries grow exponentially with distance, and a field that did too would blow up."""
+        return x.asinh()
+
+    def from_features(self, x: Tensor) -> Tensor:
+        return sl2.normalize(x.sinh())
+
+    def connect(self, g0: Tensor, g1: Tensor, t: Time) -> tuple[Tensor, Tensor]:
+        """Where `g0^-1 g1` has no logarithm, the curve makes a detour by a half turn."""
+        return sl2._ops.connect(g0, g1, t)
 
 
 def chart_for(space: HomogeneousSpace) -> Chart:

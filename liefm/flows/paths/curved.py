@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from liefm.flows.paths.base import Path, too_thin
-from liefm.flows.paths.charts import PolarChart
+from liefm.flows.paths.charts import Chart, PolarChart
 from liefm.flows.paths.frame import Freedom
 from liefm.flows.paths.space_frames import CurvedFrame
 from liefm.geometry.base import CosetSpace, Group, HomogeneousSpace, Time
@@ -19,8 +19,12 @@ class Curved(Path):
 
     def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
         super().__init__(space)
-        self.directions, self.normals = space.group.dim, space.normals
         self.frame = CurvedFrame(space, freedom, noise)
+        self.directions, self.normals = space.group.dim, self.chart.normals
+
+    @property
+    def chart(self) -> Chart:
+        return self.frame.chart
 
     @property
     def unit(self) -> Tensor:
@@ -68,23 +72,23 @@ class OnGroup(Curved):
         return self.frame.noise.log_prob(self._matrix(x))
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
-        g, v = self.space.connect(self._matrix(x0), self._matrix(x1), t)
+        g, v = self.chart.connect(self._matrix(x0), self._matrix(x1), t)
         return g.flatten(-2), v / self.unit
 
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         return self.space.retract(self._matrix(x), v, h).flatten(-2)
 
     def observe(self, x: Tensor) -> Tensor:
-        return self.space.features(self._matrix(x)).flatten(-2)
+        return self.chart.features(self._matrix(x)).flatten(-2)
 
     def settle(self, features: Tensor) -> Tensor:
-        return self.space.from_features(self._matrix(features)).flatten(-2)
+        return self.chart.from_features(self._matrix(features)).flatten(-2)
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
         return output * self.unit
 
     def frame_divergence(self, v: Tensor) -> Tensor | float:
-        return self.space.frame_divergence(v)
+        return self.chart.frame_divergence(v)
 
     def states_are_points(self) -> bool:
         return self.base_space is self.space
@@ -97,9 +101,7 @@ class OnSL2(OnGroup):
     """Trains on straight lines in polar coordinates. Near a half turn an exponential curve swings
     far outside the data, and the field that follows such curves loses the data's tails."""
 
-    def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
-        super().__init__(space, freedom, noise)
-        self.chart = PolarChart(self.space)
+    chart: PolarChart
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         g, v = self.chart.line(self._matrix(x0), self._matrix(x1), t)
@@ -132,22 +134,22 @@ class Invariant(Curved):
         space = self.space
         xi = space.generator(x0, space.log(x0, x1))
         x = space.retract(x0, xi, t)
-        return x, space.velocity(x, xi) / (self.unit[..., :1] * space.ruler(x))
+        return x, space.velocity(x, xi) / (self.unit[..., :1] * self.chart.ruler(x))
 
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         return self.space.retract(x, v, h)
 
     def observe(self, x: Tensor) -> Tensor:
-        return self.space.features(x)
+        return self.chart.features(x)
 
     def settle(self, features: Tensor) -> Tensor:
-        return self.space.from_features(features)
+        return self.chart.from_features(features)
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
-        return self.space.generator(x, output * (self.unit[..., :1] * self.space.ruler(x)))
+        return self.space.generator(x, output * (self.unit[..., :1] * self.chart.ruler(x)))
 
     def basis(self, x: Tensor) -> Tensor | None:
-        return self.space.horizontal_basis(x)
+        return self.chart.horizontal_basis(x)
 
 
 class InvariantOnHalfPlane(Invariant):
@@ -164,7 +166,7 @@ class InvariantOnHalfPlane(Invariant):
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         space = self.space
         x = space.exp(x0, t.unsqueeze(-1) * space.log(x0, x1))
-        return x, (space.log(x, x1) - space.log(x, x0)) / (self.unit[..., :1] * space.ruler(x))
+        return x, (space.log(x, x1) - space.log(x, x0)) / (self.unit[..., :1] * self.chart.ruler(x))
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
         return output * self.unit
@@ -173,7 +175,7 @@ class InvariantOnHalfPlane(Invariant):
         """`lift(x) exp(h v) i`, where v is a velocity at i."""
         across, up = v.split(1, -1)
         xi = functional.pad(torch.cat([up / 2, across], -1), (0, 1))
-        step = self.space.retract(self.space.origin(x), xi, h)
+        step = self.space.retract(self.space._origin(x), xi, h)
         return torch.addcmul(functional.pad(x[..., :1], (0, 1)), x[..., 1:], step)
 
     def frame_divergence(self, v: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from liefm.flows.paths import robust
 from liefm.flows.paths.charts import PolarChart, RigidChart, chart_for
 from liefm.flows.paths.frame import Frame, Freedom, is_on, known_absent
+from liefm.flows.paths.wrapping import normal_log_prob, wrapped_log_prob
 from liefm.geometry import Group, HomogeneousSpace
-from liefm.geometry.base import ROUNDED, normal_log_prob
+from liefm.geometry.base import ROUNDED
 
 # Angles are magnified if 95% of the data lies within _CLUSTER radians of its centre and under 1%
 # beyond _CUT, near which the chart tears the space. They then become _MAGNIFIED wide: narrow enough
@@ -22,7 +23,7 @@ _TURNS = 3
 
 
 class Noise(nn.Module):
-    """The law that states start from: normal in coordinates about `centre`, or else the space's
+    """The law that states start from: normal in coordinates about `centre`, or else the chart's
     `scatter`. `width` is its spread along each coordinate, and scales the network's output."""
 
     normal: Tensor
@@ -58,11 +59,11 @@ class Noise(nn.Module):
         return torch.stack([self.width[..., i] for i in self.chart.scattered], -1)
 
     def sample(self, z: Tensor) -> Tensor:
-        """Points, from (..., space.normals) standard normal numbers."""
+        """Points, from (..., chart.normals) standard normal numbers."""
         space = self.space
         x = self._either(
             lambda: space.from_coordinates(self.width * z[..., : space.dim]),
-            lambda: space.scatter(z, self._scatter_width()),
+            lambda: self.chart.scatter(z, self._scatter_width()),
             len(space.shape),
         )
         return space.compose(self.centre, x) if isinstance(space, Group) else x
@@ -76,16 +77,16 @@ class Noise(nn.Module):
     def log_prob(self, x: Tensor) -> Tensor:
         space, x, chosen = self.space, self.centred(x), is_on(self.normal)
         if not chosen.any():
-            return space.scatter_log_prob(x, self._scatter_width())
+            return self.chart.scatter_log_prob(x, self._scatter_width())
         if space.compact and (self.width[chosen] < _NO_WRAP).all():
             v = space.to_coordinates(x)
             normal = normal_log_prob(v, self.width) - self.chart.log_volume(v)
             normal = normal.nan_to_num(-torch.inf, neginf=-torch.inf)
         else:
-            normal = space.wrapped_log_prob(lambda v: normal_log_prob(v, self.width), x, _TURNS)
+            normal = wrapped_log_prob(space, lambda v: normal_log_prob(v, self.width), x, _TURNS)
         if chosen.all():
             return normal
-        return normal.where(chosen, space.scatter_log_prob(x, self._scatter_width()))
+        return normal.where(chosen, self.chart.scatter_log_prob(x, self._scatter_width()))
 
 
 class _SpaceFrame(Frame):

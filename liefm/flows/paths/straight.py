@@ -9,7 +9,8 @@ from liefm.flows.paths.base import Path, too_thin
 from liefm.flows.paths.charts import chart_for
 from liefm.flows.paths.frame import Frame, Freedom
 from liefm.flows.paths.space_frames import LiftedFrame
-from liefm.geometry.base import Group, HomogeneousSpace, Space, Time, normal_log_prob
+from liefm.flows.paths.wrapping import normal_log_prob, wrapped_log_prob
+from liefm.geometry.base import Group, HomogeneousSpace, Space, Time
 from liefm.geometry.poses import Motions
 from liefm.solvers import add_scaled
 
@@ -137,4 +138,4 @@ class Coordinates(Lifted):
             return frame.exact(state_log_prob(frame.standardise(v))) + frame.log_determinant(v)
 
         # The data lies within a half turn, and one more turn each way reaches to three.
-        return self.space.wrapped_log_prob(log_prob, frame.anchored(self.inward(points)), turns=1)
+        return wrapped_log_prob(self.space, log_prob, frame.anchored(self.inward(points)), turns=1)
