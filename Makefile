@@ -7,7 +7,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(wildcard csrc/* liefm/formulas/*.py l
 OUT ?= out
 SCOPE ?= standard
 
-.PHONY: demo test lint bench bench-quick gpu-check wheel-check portability
+.PHONY: demo test lint bench bench-quick gpu-compile gpu-check wheel-check portability
 
 demo: .venv/.built
 	$(BIN)/liefm reproduce --quick
@@ -29,6 +29,10 @@ bench: .venv/.bench
 
 bench-quick:
 	$(MAKE) bench SCOPE=quick OUT=build/bench-quick
+
+# `make test` compiles a few of these kernels.
+gpu-compile: .venv/.test
+	LIEFM_TEST_EVERY_KERNEL=1 $(BIN)/pytest -n auto -q tests/test_gpu_compile.py
 
 # Uses the Python on the PATH as it is, and no network.
 gpu-check:

@@ -1,6 +1,6 @@
 """Compiles the Triton kernels for sm_80 and sm_90 with no GPU, and reports on the machine code.
 
-python bench/offline.py {ops FAMILY | patterns | fused | layouts | networks} [--json]
+python bench/offline.py {ops FAMILY | chosen KERNEL... | patterns | fused | layouts | networks} [--json]
 """
 
 import argparse
@@ -74,7 +74,7 @@ def build_op(
 
 
 def ops(family):
-    """The family's common ops. The rarer ones are too slow to compile in every run."""
+    """The family's common ops, in both precisions and for both architectures."""
     prebuilt = filter(is_prebuilt, PASSES.values())
     steps = [step for step in prebuilt if step.formula.name.startswith(f"{family}.")]
     return [
@@ -83,12 +83,20 @@ def ops(family):
     ]
 
 
+def chosen(*kernels):
+    """Each is written as so3_exp:32:90, for that pass in float32 on sm_90."""
+    return [
+        build_op(PASSES[symbol], SINGLE if bits == "32" else DOUBLE, int(arch))[1]
+        for symbol, bits, arch in (kernel.split(":") for kernel in kernels)
+    ]
+
+
 def patterns():
     p = Pattern
     mixed = (p.STRIDED, p.PACKED, p.NUMBER, p.STRIDED, p.SUMMED, p.PACKED, p.UNUSED)
     return [
         build_op(PASSES["so3_retract_backward"], precision, arch, mixed, 3, wide)[1]
-        for precision, arch, wide in itertools.product((SINGLE, DOUBLE), ARCHS, (False, True))
+        for precision, arch, wide in ((SINGLE, 90, False), (DOUBLE, 80, True))
     ]
 
 
@@ -212,10 +220,12 @@ def networks():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["ops", "patterns", "fused", "layouts", "networks"])
-    parser.add_argument("family", nargs="*")
+    parser.add_argument(
+        "what", choices=["ops", "chosen", "patterns", "fused", "layouts", "networks"]
+    )
+    parser.add_argument("names", nargs="*")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    found = globals()[arguments.what](*arguments.family)
+    found = globals()[arguments.what](*arguments.names)
     lines = (" | ".join(map(str, cells)) for cells in [found[0], *(row.values() for row in found)])
     print(json.dumps(found) if arguments.json else "\n".join(lines))

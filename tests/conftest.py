@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -25,6 +26,8 @@ def _device_for(name):
         pytest.importorskip("triton")
         if (name == "cuda") != CUDA:
             pytest.skip("Triton runs on a GPU if there is one, and in its interpreter if not")
+        if not CUDA:
+            importlib.import_module("interpreter").hasten()
     elif name != "torch" and name not in backend.instruction_sets():
         pytest.skip(f"this processor has no {name}")
     with backend.use(backend.current() if name == "cuda" else name):

@@ -3,6 +3,7 @@
 import mpmath as mp
 import numpy as np
 import torch
+from precise import expm, logm
 from scipy.spatial.transform import Rotation
 
 mp.mp.dps = 40
@@ -63,10 +64,10 @@ class Group:
         return mp.matrix([inner(e, m) / inner(e, e) for e in self.basis])
 
     def exp(self, v):
-        return mp.expm(self.hat(v))
+        return expm(self.hat(v))
 
     def log(self, g):
-        return self.vee(mp.logm(g))
+        return self.vee(logm(g))
 
     def log_up_to_sign(self, g):
         return self.log(g if g[0, 0] + g[1, 1] >= 0 else -g)
@@ -78,7 +79,7 @@ class Group:
             block = mp.zeros(2 * n)
             block[:n, :n] = block[n:, n:] = self.hat(v)
             block[:n, n:] = e
-            derivatives.append(mp.expm(block)[:n, n:])
+            derivatives.append(expm(block)[:n, n:])
         return derivatives
 
     def body_jacobian(self, v, derivatives=None):
@@ -115,7 +116,7 @@ class Group:
     def from_angles(self, angles, code):
         g = mp.eye(3)
         for angle, axis in zip(angles, sequence_named(code), strict=True):
-            turn = mp.expm(angle * self.basis["xyz".index(axis.lower())])
+            turn = expm(angle * self.basis["xyz".index(axis.lower())])
             g = g * turn if axis.isupper() else turn * g
         return g
 

@@ -4,7 +4,9 @@ import math
 from functools import cache
 
 import catalog
+import mpmath as mp
 import oracle
+import precise
 import pytest
 import torch
 from catalog import GROUPS, NAMES
@@ -35,6 +37,21 @@ def tangents(group):
     v[:, angular] = torch.nn.functional.normalize(v[:, angular]) * angles[:, None]
     v[:, ~angular] = torch.nn.functional.normalize(v[:, ~angular])
     return v
+
+
+@pytest.mark.parametrize(
+    ("name", "v"), [("sim3", [30, -2, 1, 2, 2, -1, 3]), ("sl2", [2, 4, -1]), ("so2", [1e-30])]
+)
+def test_the_oracles_matrix_functions_are_mpmaths(name, v):
+    x = oracle.FAMILIES[name].hat(v)
+    g = mp.expm(x)
+    assert mp.norm(precise.expm(x) - g) < 1e-36 * mp.norm(g)
+    assert mp.norm(precise.logm(g) - x) < 1e-25 * mp.norm(x)
+
+
+def test_the_oracles_exponential_of_a_huge_angle():
+    g = precise.expm(oracle.FAMILIES["so2"].hat([1e16]))
+    assert abs(g[1, 0] - mp.sin(1e16)) < 1e-36
 
 
 @cache

@@ -8,11 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from liefm.codegen import triton
+from liefm.codegen.program import PASSES, build
 from liefm.formulas.catalog import FAMILIES
+from liefm.formulas.scalar import DOUBLE, SINGLE
 
 pytest.importorskip("triton")
 TOOL = Path(__file__).parents[1] / "bench" / "offline.py"
 
+# Between them these have every operation and every way to load and store, in both precisions.
+# The last two need the most registers of all.
+CHOSEN = [
+    *("sl2_log_backward:32:80", "so3_from_6d:32:90", "se2_contains:32:80", "se3_log:32:90"),
+    *("sl2_log_backward:64:90", "so3_from_6d:64:80", "so3_contains:64:90", "so2_exp:64:80"),
+    *("se3_interpolate_backward:64:80", "se3_normalize_backward:64:90"),
+]
 
 # In float64 these need more than the 255 registers that a thread can have.
 SPILLING = {"so3_normalize_backward", "se3_normalize_backward", "se3_interpolate_backward"}
@@ -29,9 +39,7 @@ def compiled(*arguments):
     return rows
 
 
-@pytest.mark.parametrize("family", [family.name for family in FAMILIES])
-def test_every_kernel_compiles_for_sm80_and_sm90_without_spills(family):
-    rows = compiled("ops", family)
+def check_ops(rows):
     assert {row["arch"] for row in rows} == {80, 90}
     known = [row for row in rows if row["kernel"] in SPILLING and row["bits"] == 64]
     assert [row for row in rows if row["spilled"] and row not in known] == []
@@ -40,6 +48,24 @@ def test_every_kernel_compiles_for_sm80_and_sm90_without_spills(family):
     assert not any(row["approximate"] for row in rows)
     if spilled := {row["kernel"]: row["spilled"] for row in known if row["spilled"]}:
         pytest.xfail(f"bytes spilled in float64: {spilled}")
+
+
+@pytest.mark.skipif(not os.environ.get("LIEFM_TEST_EVERY_KERNEL"), reason="see make gpu-compile")
+@pytest.mark.parametrize("family", [family.name for family in FAMILIES])
+def test_every_kernel_compiles_for_sm80_and_sm90_without_spills(family):
+    check_ops(compiled("ops", family))
+
+
+def test_the_chosen_kernels_compile_without_spills():
+    check_ops(compiled("chosen", *CHOSEN))
+
+
+@pytest.mark.parametrize("precision", [SINGLE, DOUBLE], ids=["f32", "f64"])
+def test_the_chosen_kernels_have_every_operation(precision):
+    steps = [PASSES[name.split(":")[0]] for name in CHOSEN if f":{precision.bits}:" in name]
+    used = {node.op for step in steps for node in build(step, precision).steps}
+    variant = triton.Variant(steps[0], precision, (), 1, False, triton.Tuning())
+    assert used >= triton._spellings(variant).keys()
 
 
 def test_strided_summed_and_number_operands_compile():
