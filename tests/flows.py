@@ -11,9 +11,9 @@ from liefm.flows.sample.normals import normal_rows
 
 
 def small(space, method=None, network=liefm.MLP, context=0, width=48, **options):
-    path, copies = path_for(space, method, None), getattr(space, "count", 1)
-    outputs = path.size if options.get("prediction") == "endpoint" else path.outputs
-    model = network(copies * path.size, width, 3, outputs=copies * outputs, context=context)
+    path = path_for(space, method, None)
+    outputs = path.features if options.get("prediction") == "endpoint" else path.outputs
+    model = network(path.features, width, 3, outputs=outputs, context=context)
     return liefm.Flow(space, method, model, **options)
 
 

@@ -53,7 +53,9 @@ def test_products_and_tori_learn():
     frames = Product(so3, Euclidean(3))
     assert_learns(small(frames), frames.pack(blobs(so3, 2000), 5 + 0.3 * torch.randn(2000, 3)), 400)
     angle = torch.randn(2000, 1) * 0.4
-    assert_learns(small(liefm.torus(2)), so2.exp(torch.stack([angle + 3, -angle], 1)))
+    assert_learns(
+        small(liefm.torus(2)), liefm.torus(2).normalize(torch.cat([angle + 2, -angle], 1))
+    )
 
 
 def test_optimal_coupling_finds_the_best_assignment():

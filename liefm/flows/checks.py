@@ -41,5 +41,4 @@ def checked_points(
 
 def placeholder(field: VectorField) -> Tensor:
     """The fixed point that stands in for a masked copy."""
-    draws = field.placement.new_ones(*field.copies, field.path.normals)
-    return field.path.decode(field.path.noise(draws))[0]
+    return field.path.decode(field.path.noise(field.placement.new_ones(1, field.path.normals)))[0]

@@ -78,10 +78,21 @@ class Conditions:
         return Conditions(*views)
 
     def hide(self, x: Tensor, fill: Tensor | float = 0.0) -> Tensor:
-        """Replaces the masked copies in x, of shape (B, copies, ...)."""
+        """Replaces the masked copies in x: points (B, copies, ...), or flat rows (B, k copies)."""
         if self.mask is None:
             return x
-        return torch.where(self.mask.to(x.device)[(..., *[None] * (x.dim() - 2))], x, fill)
+        mask = self.mask.to(x.device)
+        if x.dim() == 2:
+            return x.where(mask.repeat_interleave(x.shape[1] // mask.shape[1], 1), fill)
+        return x.where(mask[(..., *[None] * (x.dim() - 2))], fill)
+
+    def average(self, values: Tensor) -> Tensor:
+        """The mean of each of (B, k copies) rows, over the copies that exist."""
+        if self.mask is None:
+            return values.mean(-1)
+        return self.hide(values).mean(-1) * (
+            self.mask.shape[1] / self.mask.sum(-1).clamp(min=1).to(values.dtype)
+        )
 
     def call(self, model: nn.Module, x: Tensor, t: Tensor) -> Tensor:
         extra = () if self.context is None else (self.context,)

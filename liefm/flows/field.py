@@ -1,6 +1,5 @@
 """A network and a method, joined into a vector field and its regression loss."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,13 +10,13 @@ from torch import Tensor, nn
 from liefm.checks import check_choice, check_count
 from liefm.flows.conditions import Conditions
 from liefm.flows.paths.choice import METHODS, path_for
-from liefm.flows.paths.curved import OnGroup
 from liefm.flows.paths.frame import Frame, Freedom, is_on
+from liefm.flows.paths.product import ProductPath
 from liefm.flows.schedule import Schedule
 from liefm.geometry.base import Space, Time
-from liefm.geometry.products import Power, Product
 from liefm.nn.inference import FusedNetwork
-from liefm.nn.networks import DEFAULT_RESOLUTION, MLP, FourierMLP, default_network
+from liefm.nn.networks import default_network
+from liefm.nn.traits import Traits, check_context_size, declared, traits_of
 
 # (features, time, conditions) -> output
 Network = Callable[[Tensor, float, Conditions], Tensor]
@@ -60,22 +59,20 @@ class VectorField(nn.Module):
         if model is not None and not isinstance(model, nn.Module):
             raise TypeError(f"Flow: model must be a torch.nn.Module, got {type(model).__name__}")
         self.space, self.prediction = space, prediction
-        self.copies = (space.count,) if isinstance(space, Power) else ()
         self.register_buffer("placement", torch.zeros(()), persistent=False)
-        plain, copies = path_for(space, method, noise), math.prod(self.copies)
-        self.method = plain.name
-        self.outputs = plain.size if prediction == "endpoint" else plain.outputs
-        if isinstance(model, MLP) and model.features != copies * plain.size:
-            raise ValueError(
-                f'Flow: method "{self.method}" on {space.name} has {copies * plain.size} '
-                f"features, but the network takes {model.features}"
-            )
+        # The path's sizes decide the network, whose traits then decide the path's frames.
+        sizes = path_for(space, method, noise)
+        self.method, features = sizes.name, sizes.features
         if model is None:
-            context = check_count("Flow", "context", context, 0)
-            model = default_network(copies * plain.size, copies * self.outputs, context)
-        self.model = model
-        resolution = DEFAULT_RESOLUTION if isinstance(model, FourierMLP) else 0.0
-        self.schedule = Schedule(resolution, prediction == "endpoint")
+            outputs = features if prediction == "endpoint" else sizes.outputs
+            model = default_network(features, outputs, check_count("Flow", "context", context, 0))
+        self.model, traits = model, traits_of(model, features)
+        if traits.features not in (None, features):
+            raise ValueError(
+                f'Flow: method "{self.method}" on {space.name} has {features} features, '
+                f"but the network takes {traits.features}"
+            )
+        self.schedule = Schedule(traits.resolution, prediction == "endpoint")
         for flag in ("was_adapted", "was_rectified"):
             self.register_buffer(flag, torch.zeros(()))
         if weights := [p for p in model.parameters() if p.is_floating_point()]:
@@ -83,11 +80,8 @@ class VectorField(nn.Module):
             for name, buffer in self.named_buffers(recurse=False):
                 setattr(self, name, buffer.to(weights[0].device, dtype))
             self.schedule.to(self.placement)
-        own, reshape = isinstance(model, MLP), isinstance(model, FourierMLP)
-        freedom = Freedom(self.copies * own, bool(self.copies) and not own, own, reshape)
-        # A subclass of MLP may read its context in a way of its own.
-        context = model.inputs[2] if isinstance(model, FourierMLP) or type(model) is MLP else 0
-        self.build_frames(method, noise, freedom, context)
+        freedom = Freedom(separate=traits.separate, reshape=traits.reshape)
+        self.build_frames(method, noise, freedom, traits.context or 0)
 
     def build_frames(
         self, method: str | None, noise: str | None, freedom: Freedom, context: int
@@ -101,10 +95,15 @@ class VectorField(nn.Module):
         )
 
     @property
+    def traits(self) -> Traits:
+        return traits_of(self.model, self.path.features)
+
+    @property
     def frame(self) -> Frame | tuple[Frame, ...]:
         """The data's frame: its centre, its scales and the noise. A product has one for each factor."""
         frames = self.path.frames()
-        return tuple(frames) if isinstance(self.path.space, Product) else frames[0]
+        several = any(isinstance(part, ProductPath) for part in self.path.modules())
+        return tuple(frames) if several else frames[0]
 
     @property
     def adapted(self) -> bool:
@@ -131,13 +130,20 @@ class VectorField(nn.Module):
     def encode(self, points: Tensor) -> Tensor:
         return self.rounded(self.path.encode(points))
 
+    def context_rows(self, context: Tensor | None) -> Tensor | None:
+        """The context as its frame takes it. A wrapper's may be of another size, and has no frame."""
+        frame = self.context_frame
+        if frame is None or context is None or context.shape[1:].numel() != frame.size:
+            return None
+        return frame.exact(context).reshape(len(context), frame.size)
+
     def framed(self, conditions: Conditions) -> Conditions:
         """Checked conditions, as the network takes them."""
         context, frame = conditions.context, self.context_frame
-        if isinstance(self.model, MLP):
-            self.model.check_context(context)
-        if frame is not None and context is not None:
-            context = frame.encode(context.reshape(len(context), frame.size)).view(context.shape)
+        if (size := declared(self.model).context) is not None:
+            check_context_size(size, context)
+        if frame and context is not None and (rows := self.context_rows(context)) is not None:
+            context = frame.encode(rows).view(context.shape)
         return Conditions(context, conditions.mask).to(self.placement)
 
     @contextmanager
@@ -158,82 +164,77 @@ class VectorField(nn.Module):
 
     def row_width(self, context: Tensor | None) -> int:
         """About how many numbers the network's widest layer holds for one point."""
-        if isinstance(self.model, MLP):
-            return max(self.model.config["width"], sum(self.model.inputs), 32)
-        width = max(512, self.path.size) * math.prod(self.copies)
+        if width := declared(self.model).width:
+            return width
+        width = max(512 * self.path.copies, self.path.features)
         return width if context is None else max(width, context[:1].numel() // 16)
 
-    def draw_noise(self, rows: int) -> Tensor:
-        return self.path.noise(
-            self.placement.new_empty(rows, *self.copies, self.path.normals).normal_()
-        )
+    def draw_noise(self, rows: int, mask: Tensor | None = None) -> Tensor:
+        return self.path.start(self.placement.new_empty(rows, self.path.normals).normal_(), mask)
 
-    def total(self, values: Tensor, conditions: Conditions) -> Tensor:
-        """Sums a number over the copies of a power that exist."""
-        return conditions.hide(values).sum(-1) if self.copies else values
+    def draw_times(self, rows: int) -> Tensor:
+        return self.schedule.training_times(self.placement.new_empty(rows).uniform_())
 
     def call_model(self, features: Tensor, t: Time, conditions: Conditions) -> Tensor:
-        if not isinstance(t, Tensor):  # the default network embeds a shared time once
-            t = features.new_full((1 if type(self.model) is FourierMLP else len(features),), t)
-        return conditions.call(self.model, features, t)
+        if not isinstance(t, Tensor):
+            t = features.new_full((1 if declared(self.model).shared_time else len(features),), t)
+        return conditions.call(self.model, self.path.by_copy(features), t)
 
-    def _shaped(self, output: Tensor, x: Tensor) -> Tensor:
-        numbers, copies = math.prod(output.shape[1:]), math.prod(self.copies)
-        if output.shape[:1] == x.shape[:1] and numbers == copies * self.outputs:
-            if output.dim() != 2 or self.copies:
-                output = output.reshape(*x.shape[:-1], self.outputs)
+    def _flat(self, output: Tensor, x: Tensor) -> Tensor:
+        """What the network gave for the states x, as flat rows of their dtype."""
+        count = self.path.features if self.prediction == "endpoint" else self.path.outputs
+        if output.shape[:1] == x.shape[:1] and output.shape[1:].numel() == count:
+            output = output if output.dim() == 2 else output.reshape(len(x), count)
             return output if output.dtype == x.dtype else output.to(x.dtype)
-        if isinstance(self.path, OnGroup) and output.numel() == x.numel():
-            group = self.path.space  # a network that keeps its input's size gives an algebra matrix
-            return group.vee(output.reshape(*x.shape[:-1], *group.shape).to(x.dtype))
+        # On a group, a network that keeps its input's size gives an algebra matrix.
+        if output.numel() == x.numel() and self.prediction == "velocity":
+            found = self.path.from_matrices(output.reshape(x.shape).to(x.dtype))
+            if found is not None:
+                return found
+        wanted, given = (
+            tuple(self.path.by_copy(x.new_empty(len(x), n)).shape)
+            for n in (count, self.path.features)
+        )
         raise ValueError(
-            f"the model must give shape {(*x.shape[:-1], self.outputs)} "
-            f"for x of shape {tuple(x.shape)}, got {tuple(output.shape)}"
+            f"the model must give shape {wanted} for x of shape {given}, got {tuple(output.shape)}"
         )
 
     def _predict(
         self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
     ) -> Tensor:
         """The velocity in the network's units or, for an endpoint, the offset to it."""
-        output = self._shaped(network(conditions.hide(self.path.observe(x)), t, conditions), x)
+        features = self.path.observe(x)
+        output = self._flat(network(conditions.hide(features), t, conditions), x)
         if self.prediction == "endpoint":
-            endpoint = self.path.settle(conditions.hide(output, self.path.observe(x)))
-            output = self.path.offset(x, endpoint)
+            output = self.path.offset(x, self.path.settle(conditions.hide(output, features)))
         return conditions.hide(output)
+
+    def time_left(self, t: Time) -> Tensor:
+        left = 1 - t if isinstance(t, Tensor) else self.placement.new_full((1,), 1 - t)
+        return self.path.time_left(left)
+
+    def output(
+        self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
+    ) -> Tensor:
+        """The velocity in the network's units, whatever it predicts."""
+        output = self._predict(network, x, t, conditions)
+        if self.prediction == "endpoint":
+            return output / self.time_left(t).clamp(min=_ENDPOINT_FIELD_FLOOR)
+        return output
 
     def direction(
         self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
     ) -> Tensor:
         """What a solver steps along."""
-        output = self._predict(network, x, t, conditions)
-        if self.prediction == "endpoint":
-            if isinstance(t, Tensor):
-                left: Time = (1 - self.by_copy(t)).clamp(min=_ENDPOINT_FIELD_FLOOR).unsqueeze(-1)
-            else:
-                left = max(1 - t, _ENDPOINT_FIELD_FLOOR)
-            output = output / left
-        return self.path.generator(x, output)
-
-    def by_copy(self, t: Tensor) -> Tensor:
-        """(N,) times, in the rank of the states' batch."""
-        return t.view(-1, *[1] * len(self.copies))
-
-    def draw_times(self, rows: int) -> Tensor:
-        return self.schedule.training_times(self.placement.new_empty(rows).uniform_())
+        return self.path.generator(x, self.output(network, x, t, conditions))
 
     def errors(self, x0: Tensor, x1: Tensor, t: Tensor, conditions: Conditions) -> Tensor:
         """Each pair's mean squared error at time t of its curve."""
-        times = self.by_copy(t)
-        x, target = self.path.interpolate(x0, conditions.hide(x1, x0), times)
+        x, target = self.path.interpolate(x0, conditions.hide(x1, x0), t)
         output = self._predict(self.call_model, x, t, conditions)
         if self.prediction == "endpoint":
-            left = (1 - times).unsqueeze(-1)
+            left = self.time_left(t)
             output, target = (
                 a / left.clamp(min=_ENDPOINT_LOSS_FLOOR) for a in (output, left * target)
             )
-        return self.average((output - target).square().mean(-1), conditions)
-
-    def average(self, values: Tensor, conditions: Conditions) -> Tensor:
-        if conditions.mask is None:
-            return values.mean(-1) if self.copies else values
-        return self.total(values, conditions) / conditions.mask.sum(-1).clamp(min=1)
+        return conditions.average((output - target).square())

@@ -10,7 +10,7 @@ from liefm.files import FilePath
 from liefm.flows.flow import Flow
 from liefm.flows.paths.frame import Freedom
 from liefm.flows.storage import NETWORKS, SPACES, describe_space, read, restore
-from liefm.geometry import Euclidean, Power, Product, Space
+from liefm.geometry import Euclidean, Power, Product, Space, Torus
 
 _DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
 # A small network of your own may serve more copies than its file has numbers.
@@ -25,6 +25,8 @@ def _build_space(description: dict[str, Any], numbers: int) -> Space:
     match description:
         case {"power": factor, "count": count} if count <= max(numbers, _MOST_COPIES):
             return Power(_build_space(factor, numbers), count)
+        case {"torus": n} if n <= max(numbers, _MOST_COPIES):
+            return Torus(n)
         case {"product": factors} if len(factors) <= numbers:
             return Product(*(_build_space(factor, numbers // len(factors)) for factor in factors))
         case {"euclidean": n} if n <= numbers:
@@ -77,7 +79,7 @@ def load(
         options = description["options"]
         flow = Flow(space, model=model, **options)
         if freedom := description.get("freedom"):  # the network may have been wrapped since
-            freedom = Freedom(**freedom | {"copies": flow.copies * bool(freedom["copies"])})
+            freedom = Freedom(separate=freedom["separate"], reshape=freedom["reshape"])
             context = min(description["context"], _count(tensors))
             flow.build_frames(options["method"], options["noise"], freedom, context)
         flow.notes = description.get("notes", {})

@@ -82,7 +82,7 @@ def upgrade_tensors(field: VectorField, tensors: dict[str, Tensor], prefix: str 
         if not isinstance(module, Frame):
             continue
         values = _cleared(module, name) | values
-        path = name.removesuffix("frame")
+        path = name.removesuffix("frame").replace("inner.", "")  # a power had its factor's path
         if isinstance(module, CurvedFrame):
             # On a group the noise went to the data, and elsewhere the data to the noise.
             centre = "noise.centre" if isinstance(module.space, Group) else "anchor"

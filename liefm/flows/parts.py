@@ -42,7 +42,7 @@ class FlowParts(VectorField):
         )
 
     def _paired_noise(self, x1: Tensor, conditions: Conditions) -> Tensor:
-        x0 = self.draw_noise(len(x1))
+        x0 = self.draw_noise(len(x1), conditions.mask)
         if self.coupling != "ot":
             return x0
         if conditions.count is not None:
@@ -111,7 +111,7 @@ class FlowParts(VectorField):
         x0, x1, t, conditions, batch = self._training_pairs(
             "corrupt", points, t, x0, Conditions(mask=mask)
         )
-        x, target = self.path.interpolate(x0, conditions.hide(x1, x0), self.by_copy(t))
+        x, target = self.path.interpolate(x0, conditions.hide(x1, x0), t)
         velocity = pointwise.velocity_of(self, x, self.path.generator(x, conditions.hide(target)))
         start, xt, velocity = (
             pointwise.like_points(rows, points, batch)
@@ -130,7 +130,7 @@ class FlowParts(VectorField):
             pointwise.times_of(call, self, t, batch),
         )
         states = pointwise.states_of(self, rows, conditions)
-        return states, self.direction(self.call_model, states, t, conditions), t, batch
+        return states, self.output(self.call_model, states, t, conditions), t, batch
 
     def velocity(
         self, x: Tensor, t: Time, *, context: Tensor | None = None, mask: Tensor | None = None
@@ -139,24 +139,24 @@ class FlowParts(VectorField):
 
         `t` is one time or one for each point. A product's velocities lie side by side.
         """
-        states, direction, _, batch = self._heading("velocity", x, t, Conditions(context, mask))
+        states, output, _, batch = self._heading("velocity", x, t, Conditions(context, mask))
+        direction = self.path.generator(states, output)
         return pointwise.like_points(pointwise.velocity_of(self, states, direction), x, batch)
 
     def endpoint(
         self, x: Tensor, t: Time, *, context: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         """The data points that the field at x heads for: where one Euler step to t = 1 lands."""
-        states, direction, t, batch = self._heading("endpoint", x, t, Conditions(context, mask))
-        end = self.path.move(states, direction * (1 - self.by_copy(t)).unsqueeze(-1), 1.0)
+        states, output, t, batch = self._heading("endpoint", x, t, Conditions(context, mask))
+        end = self.path.perturb(states, output * self.time_left(t))
         return pointwise.like_points(self.path.decode(end), x, batch)
 
     def noise(self, n: int, seed: int | None = None) -> Tensor:
         """The points from which `sample(n, seed=seed)` starts."""
         pointwise.require_point_states("noise", self)
-        n, shape = check_count("noise", "n", n, 0), (*self.copies, self.path.normals)
-        self._require_room(n)
-        z = normal_rows(checked_seed("noise", seed), 0, n, math.prod(shape)).to(self.placement)
-        points = self.path.decode(self.path.noise(z.view(n, *shape)))
+        self._require_room(n := check_count("noise", "n", n, 0))
+        z = normal_rows(checked_seed("noise", seed), 0, n, self.path.normals)
+        points = self.path.decode(self.path.start(z.to(self.placement)))
         return points if self.point_dtype == torch.float64 else self.rounded(points)
 
     def transport(

@@ -9,7 +9,7 @@ from torch import Tensor
 from liefm.flows.checks import placeholder
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
-from liefm.geometry import Group, HomogeneousSpace, Power, Product, Space
+from liefm.geometry import Group, HomogeneousSpace, Power, Product, Space, Torus
 from liefm.geometry.base import Time
 
 # In float64, a central difference over this time is right to about 1e-8.
@@ -36,11 +36,13 @@ def require_point_states(call: str, field: VectorField) -> None:
 
 def _step(space: Space, x: Tensor, y: Tensor) -> Tensor:
     """What `retract` takes to move x to a nearby y. A product's lie side by side."""
+    if isinstance(space, Torus):
+        return space.difference(x, y)
     if isinstance(space, Power):
         return _step(space.factor, x, y)
     if isinstance(space, Product):
         parts = zip(space.factors, space.unpack(x), space.unpack(y), strict=True)
-        return torch.cat([_step(*part) for part in parts], -1)
+        return torch.cat([_step(*part).reshape(*x.shape[:-1], -1) for part in parts], -1)
     if isinstance(space, Group):
         return space.difference(x, y)
     return space.generator(x, space.log(x, y)) if isinstance(space, HomogeneousSpace) else y - x

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import safetensors.torch
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from liefm.files import FilePath, replacing
 from liefm.flows import migration
 from liefm.flows.field import VectorField
-from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, se3, sim3, so3
+from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, Torus, se3, sim3, so3
 from liefm.nn.networks import MLP, FourierMLP
 
 FORMAT_VERSION = 2
@@ -22,6 +21,11 @@ NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP}
 _QUATERNIONS = [group.quaternions(order) for group in (so3, se3) for order in ("xyzw", "wxyz")]
 SPACES = BUILT_IN | {space.name: space for space in (sim3, *_QUATERNIONS)}
 _FLOW = "flow."
+_COMPILED = "_orig_mod"  # where `torch.compile` keeps a module; files do not name it
+
+
+def _plain(name: str) -> str:
+    return name.replace(f"{_COMPILED}.", "")
 
 
 def digest(items: Sequence[object]) -> str:
@@ -55,6 +59,8 @@ def _require_sound(flow: VectorField, tensors: dict[str, Tensor]) -> None:
 
 
 def describe_space(space: Space) -> dict[str, Any]:
+    if isinstance(space, Torus):
+        return {"torus": space.count}
     if isinstance(space, Power):
         return {"power": describe_space(space.factor), "count": space.count}
     if isinstance(space, Product):
@@ -65,6 +71,7 @@ def describe_space(space: Space) -> dict[str, Any]:
 
 
 def _describe_model(model: nn.Module) -> dict[str, Any]:
+    model = getattr(model, _COMPILED, model)
     own = isinstance(model, MLP) and NETWORKS.get(type(model).__name__) is type(model)
     if own and isinstance(model, MLP) and all(type(layer) is nn.Linear for layer in model.layers):
         return {"name": type(model).__name__, "config": model.config}
@@ -80,14 +87,14 @@ def save(
         _require_sound(flow, weights)
     except ValueError as error:
         raise ValueError(f"save: the flow is broken, and was not saved: {error}") from None
-    state = {_FLOW + name: x for name, x in weights.items()}
+    state = {_FLOW + _plain(name): x for name, x in weights.items()}
     state |= {f"run.{name}": x for name, x in run[0].items()} if run else {}
     description = {
         "space": describe_space(flow.space),
         "model": _describe_model(flow.model),
         "options": flow.options,
         "dtype": str(torch.promote_types(flow.placement.dtype, torch.float32)),
-        "freedom": asdict(flow.freedom),
+        "freedom": {"separate": flow.freedom.separate, "reshape": flow.freedom.reshape},
         "context": 0 if flow.context_frame is None else flow.context_frame.size,
         "notes": flow.notes,
         "run": run[1] if run else None,
@@ -137,8 +144,11 @@ def read(path: FilePath) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str
 
 def restore(flow: VectorField, tensors: dict[str, Tensor]) -> None:
     """Loads all of the tensors or, if they do not fit, none."""
+    tensors = {_plain(name): x for name, x in tensors.items()}
     migration.upgrade_tensors(flow, tensors)
     expected = {name: tuple(x.shape) for name, x in flow.state_dict().items()}
+    names = {_plain(name): name for name in expected}
+    tensors = {names.get(name, name): x for name, x in tensors.items()}
     found = {name: tuple(x.shape) for name, x in tensors.items()}
     for name in sorted(expected.keys() | found.keys()):
         if expected.get(name) != found.get(name):

@@ -3,9 +3,10 @@
 from liefm.geometry.base import Group, HomogeneousSpace, Space
 from liefm.geometry.groups import se2, se3, sim3, sl2, so2, so3
 from liefm.geometry.matrix import MatrixGroup
-from liefm.geometry.products import Euclidean, Power, Product, torus
+from liefm.geometry.products import Euclidean, Power, Product
 from liefm.geometry.quotient import Quotient
 from liefm.geometry.spaces import half_plane, sphere
+from liefm.geometry.tori import Torus, torus
 
 BUILT_IN: dict[str, Space] = {s.name: s for s in (so3, sl2, so2, se2, se3, sphere, half_plane)}
 
@@ -19,6 +20,7 @@ __all__ = [
     "Product",
     "Quotient",
     "Space",
+    "Torus",
     "half_plane",
     "se2",
     "se3",

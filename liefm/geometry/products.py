@@ -8,7 +8,6 @@ from torch import Tensor
 from liefm.checks import check_count, check_tensor
 from liefm.geometry import averages
 from liefm.geometry.base import Space
-from liefm.geometry.groups import so2
 
 
 class Euclidean(Space):
@@ -38,10 +37,8 @@ class Product(Space):
     """A point is its factors' points, each flattened, side by side: see `pack` and `unpack`."""
 
     def __init__(self, *factors: Space) -> None:
-        if not factors or not all(
-            isinstance(f, Space) and not isinstance(f, Power) for f in factors
-        ):
-            raise TypeError(f"Product takes one or more spaces that are not powers, got {factors}")
+        if not factors or not all(isinstance(f, Space) for f in factors):
+            raise TypeError(f"Product takes one or more spaces, got {factors}")
         self.factors = factors
         self.sizes = [math.prod(f.shape) for f in factors]
         self.name = f"Product({', '.join(f.name for f in factors)})"
@@ -86,11 +83,15 @@ class Power(Space):
     """`count` copies of a space, with points (..., count, *space.shape)."""
 
     def __init__(self, space: Space, count: int) -> None:
-        if not isinstance(space, Space) or isinstance(space, Power):
-            raise TypeError(f"Power takes a space that is not itself a power, got {space!r}")
+        if not isinstance(space, Space):
+            raise TypeError(f"Power takes a space, got {space!r}")
         self.factor, self.count = space, check_count("Power", "count", count)
         self.name = f"Power({space.name}, {self.count})"
         self.shape, self.dim = (self.count, *space.shape), self.count * space.dim
+
+    def resized(self, count: int) -> "Power":
+        """The same space with `count` copies."""
+        return Power(self.factor, count)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         check_tensor(f"{self.name}.contains", "x", x, self.shape)
@@ -109,8 +110,3 @@ class Power(Space):
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.linalg.vector_norm(self.factor.distance(x, y), dim=-1)
-
-
-def torus(n: int) -> Power:
-    """n angles, as (..., n, 2, 2). `so2.exp(angles[..., None])` makes such points."""
-    return Power(so2, n)

@@ -1,6 +1,7 @@
 """liefm's networks: stacks of linear layers and SiLU, which the fused sampler knows how to run."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from liefm.checks import check_count
 from liefm.nn.linear import linear
+from liefm.nn.traits import Traits, check_context_size
 
 DEFAULT_RESOLUTION = 0.02
 _NARROWEST, _WIDEST = 256, 1024
@@ -54,6 +56,14 @@ class MLP(nn.Module):
             gain = self.FIRST_GAIN if i == 0 else 1.2 if i < depth - 1 else 0.1
             nn.init.normal_(layer.get_parameter("weight"), std=gain / math.sqrt(widths[i]))
         nn.init.normal_(self.layers[0].get_parameter("bias"), std=self.FIRST_GAIN / 2)
+        self.traits = Traits(
+            features,
+            # A subclass may read its context in a way of its own.
+            context=context if type(self) is MLP else None,
+            width=max(width, widths[0], 32),
+            learning_rate=min(5e-3, 1.28 / width),  # Adam's best rate falls with the width
+            separate=True,
+        )
 
     def _embedding_sizes(self, features: int) -> tuple[int, int]:
         return features, 1
@@ -65,14 +75,6 @@ class MLP(nn.Module):
     def embed_state(self, x: Tensor, gains: Tensor | None) -> Tensor:
         return x
 
-    def check_context(self, context: Tensor | None) -> None:
-        given = 0 if context is None else math.prod(context.shape[1:])
-        if given != self.inputs[2]:
-            raise ValueError(
-                f"this network takes a context of {self.inputs[2]} numbers a point, got {given}. "
-                f"Its size is set by Flow(..., context=) or {type(self).__name__}(..., context=)"
-            )
-
     def forward(
         self, x: Tensor, t: Tensor, context: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
@@ -82,7 +84,7 @@ class MLP(nn.Module):
         """
         if math.prod(x.shape[1:]) != self.features:
             raise ValueError(f"this network takes shape (B, {self.features}), got {tuple(x.shape)}")
-        self.check_context(context)
+        check_context_size(self.inputs[2], context)
         times, gains = self.embed_time(t.to(x.dtype).reshape(-1))
         parts = [self.embed_state(x.reshape(-1, self.features), gains), times.expand(len(x), -1)]
         h = torch.cat(parts if context is None else [*parts, context.reshape(len(x), -1)], -1)
@@ -130,6 +132,17 @@ class FourierMLP(MLP):
         for name, shape in shapes.items():
             self.register_buffer(name, torch.empty(shape))
         self.tune(torch.zeros(features), torch.ones(features), DEFAULT_RESOLUTION)
+        self.traits = replace(
+            self.traits,
+            context=self.inputs[2],
+            resolution=DEFAULT_RESOLUTION,
+            reshape=True,
+            shared_time=type(self) is FourierMLP,
+        )
+
+    def prepare_for_reflow(self) -> None:
+        """A straight flow decides at the start where a point ends, so it needs fine waves early."""
+        self.rates /= 10
 
     def _embedding_sizes(self, features: int) -> tuple[int, int]:
         return features + self._waves, 2 * self.TIME_WAVES

@@ -1,6 +1,5 @@
 """Carries states along a vector field, and integrates its divergence on the way."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -18,12 +17,11 @@ def _probes(field: VectorField, x: Tensor, random: Tensor | None) -> Iterable[Te
     """Directions p such that the sum of `p' J p` is the trace of J, or estimates it."""
     if random is not None:
         return random.unbind()
-    if not field.copies and (basis := field.path.basis(x.detach())) is not None:
+    if (basis := field.path.basis(x.detach())) is not None:
         return basis.unbind(-2)
-    shape = (*field.copies, field.path.directions)
-    indices = torch.arange(math.prod(shape), device=x.device).view(shape)
+    indices = torch.arange(field.path.directions, device=x.device)
     # One at a time, as all of them together grow with the square of the dimension.
-    return ((indices == i).to(x.dtype).expand(len(x), *shape) for i in range(indices.numel()))
+    return ((indices == i).to(x.dtype).expand(len(x), -1) for i in range(len(indices)))
 
 
 class DivergenceSolver:
@@ -57,7 +55,7 @@ class DivergenceSolver:
                 materialize_grads=True,
             )
             divergence = divergence + (row * probe).sum(-1)
-        return v if differentiable else v.detach(), field.total(divergence, conditions)
+        return v if differentiable else v.detach(), divergence
 
     def __call__(
         self, x: Tensor, conditions: Conditions, random: Tensor | None = None

@@ -33,11 +33,11 @@ def require_density(call: str, field: VectorField) -> None:
 
 
 def noise_log_prob(field: VectorField, x: Tensor, conditions: Conditions) -> Tensor:
-    return field.total(field.path.noise_log_prob(x), conditions)
+    return field.path.start_log_prob(x, conditions.mask)
 
 
 def log_jacobian(field: VectorField, points: Tensor, conditions: Conditions) -> Tensor:
-    return field.rounded(field.total(field.path.log_jacobian(points), conditions))
+    return field.rounded(field.path.log_jacobian(points, conditions.mask))
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def log_prob(
     for first in range(0, len(points), size):
         some, signs = points[first : first + size], None
         if probes:
-            shape = (probes, len(some), *field.copies, field.path.directions)
+            shape = (probes, len(some), field.path.directions)
             signs = (
                 torch.randint(2, shape, generator=generator, dtype=torch.int8, device="cpu") * 2 - 1
             )

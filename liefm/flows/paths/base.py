@@ -11,12 +11,13 @@ from liefm.geometry.rotations import InQuaternions
 
 
 class Path(nn.Module, ABC):
-    """States are flat, (..., size), and the network reads as many features.
+    """States are flat, (..., size), and the network reads `features` numbers of each.
 
     It gives `outputs` numbers, which `generator` turns into the `directions` numbers that a solver
     combines and `move` applies. Noise is a function of `normals` standard normal numbers.
 
     The `frame` maps points to states and back. Both are float64 there, and the flow rounds them.
+    A `mask` marks the copies that exist, so only the path of a power is ever given one.
     """
 
     frame: Frame
@@ -27,11 +28,16 @@ class Path(nn.Module, ABC):
     directions: int
     normals: int
     quaternions: InQuaternions | None = None  # the points' form, where states are made of matrices
+    copies = 1  # of a power
     wraps = False  # whether several states stand for one point
 
     def __init__(self, space: Space) -> None:
         super().__init__()
         self.space = space
+
+    @property
+    def features(self) -> int:
+        return self.size
 
     def frames(self) -> list[Frame]:
         return [self.frame]
@@ -43,7 +49,7 @@ class Path(nn.Module, ABC):
     def outward(self, points: Tensor) -> Tensor:
         return points if self.quaternions is None else self.quaternions.from_matrix(points)
 
-    def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
+    def framed(self, points: Tensor, mask: Tensor | None = None) -> Iterator[tuple[Frame, Tensor]]:
         """Each frame, with the part of the points that it measures."""
         yield self.frame, self.inward(points)
 
@@ -74,8 +80,27 @@ class Path(nn.Module, ABC):
     @abstractmethod
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor: ...
 
+    def start(self, z: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The states at t = 0: `noise`, unless the user has chosen another law."""
+        return self.noise(z)
+
+    def start_log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.noise_log_prob(x)
+
+    def time_left(self, left: Tensor) -> Tensor:
+        """(..., 1 or outputs): how long a curve's velocity at t takes to its end, given 1 - t."""
+        return left.unsqueeze(-1)
+
     def observe(self, x: Tensor) -> Tensor:
         return x
+
+    def by_copy(self, features: Tensor) -> Tensor:
+        """Flat rows in the shape that a network takes them: (B, copies, k) on a power."""
+        return features
+
+    def from_matrices(self, output: Tensor) -> Tensor | None:
+        """The output that a network means by one of a state's size, if that has a meaning."""
+        return None
 
     def settle(self, features: Tensor) -> Tensor:
         """The state nearest to a network's guess at `observe(state)`."""
@@ -97,7 +122,7 @@ class Path(nn.Module, ABC):
     def why_no_density(self) -> str | None:
         return None
 
-    def log_jacobian(self, points: Tensor) -> Tensor:
+    def log_jacobian(self, points: Tensor, mask: Tensor | None = None) -> Tensor:
         """What turns the log-density of states into that of their points."""
         return sum(
             (frame.log_jacobian(x) for frame, x in self.framed(points)), points.new_zeros(())

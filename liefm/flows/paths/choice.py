@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
+from liefm.flows.paths.angles import AnglePath
 from liefm.flows.paths.base import Path
 from liefm.flows.paths.curved import Invariant, InvariantOnHalfPlane, OnGroup, OnSL2
 from liefm.flows.paths.frame import Frame, Freedom
+from liefm.flows.paths.power import PowerPath
 from liefm.flows.paths.product import ProductPath
 from liefm.flows.paths.straight import Algebra, Ambient, Coordinates, Straight
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
-from liefm.geometry.groups import sl2
+from liefm.geometry.groups import sl2, so2
 from liefm.geometry.products import Euclidean, Power, Product
 from liefm.geometry.rotations import InQuaternions
 from liefm.geometry.spaces import half_plane
+from liefm.geometry.tori import Circle
 
 METHODS = ("ambient", "algebra", "coordinates", "group", "invariant")
 
@@ -38,15 +41,20 @@ def path_for(
             f'Flow: on {space.name} the only method is "coordinates", and the only noise "normal"'
         )
 
-    def build(space: Space) -> Path:
-        if isinstance(space, Power):  # the copies are one more batch dimension
-            return build(space.factor)
+    def build(space: Space, freedom: Freedom) -> Path:
+        if isinstance(space, Power):
+            shared = not freedom.separate
+            copies = () if shared else (*freedom.copies, space.count)
+            factor = build(space.factor, replace(freedom, copies=copies, shared=shared))
+            return PowerPath(space, factor, shared)
         if isinstance(space, Product):
-            return ProductPath(space, [build(factor) for factor in space.factors])
+            return ProductPath(space, [build(factor, freedom) for factor in space.factors])
+        if isinstance(space, Circle):
+            return AnglePath(space, build(so2, freedom))
         if isinstance(space, Euclidean):
             return Straight(space, Frame(space.dim, freedom))
         if isinstance(space, InQuaternions):  # q and -q are one point, and have one matrix
-            method = build(space.matrices)
+            method = build(space.matrices, freedom)
             method.quaternions = space
             return method
         if not isinstance(space, HomogeneousSpace):
@@ -68,4 +76,4 @@ def path_for(
         # These two fill only some directions, and removing correlations would magnify the others.
         return (Ambient if name == "ambient" else Algebra)(space, replace(freedom, reshape=False))
 
-    return build(space)
+    return build(space, freedom)

@@ -84,6 +84,9 @@ class OnGroup(Curved):
     def settle(self, features: Tensor) -> Tensor:
         return self.chart.from_features(self._matrix(features)).flatten(-2)
 
+    def from_matrices(self, output: Tensor) -> Tensor:
+        return self.space.vee(self._matrix(output))
+
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
         return output * self.unit
 

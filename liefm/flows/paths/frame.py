@@ -226,11 +226,13 @@ class Frame(nn.Module):
 
     def suits(self, points: Tensor, tight_too: bool = True) -> Tensor:
         """False if a flow in this frame would model (N, *copies, ...) points badly: if they lie far
-        outside the noise or, with `tight_too`, in a speck of it."""
-        mean, spread = robust.moments(self.offsets(points))
+        outside the noise or, with `tight_too`, in a speck of it. NaN points do not count."""
+        offsets = self.offsets(points)
+        mean, spread = robust.moments(offsets)
         unfit = mean.abs() + spread > _FAR
-        if tight_too and len(points) >= 32:
-            unfit = unfit | ((spread > 1e-7) & (spread < _TIGHT * self.spread))
+        if tight_too:
+            enough = (~offsets.isnan()).sum(0) >= 32
+            unfit = unfit | (enough & (spread > 1e-7) & (spread < _TIGHT * self.spread))
         return ~unfit.any() | is_on(self.fixed)
 
     # The user's own frame.

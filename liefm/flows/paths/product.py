@@ -22,6 +22,10 @@ class ProductPath(Path):
         for count in ("size", "outputs", "directions", "normals"):
             setattr(self, count, sum(getattr(part, count) for part in parts))
 
+    @property
+    def features(self) -> int:
+        return sum(part.features for part in self._parts)
+
     def _each(self, **split: Tensor) -> Iterator[tuple[Path, list[Tensor]]]:
         """Each factor, with its share of each tensor. A keyword names the count to split by."""
         shares = [x.split([getattr(p, by) for p in self._parts], -1) for by, x in split.items()]
@@ -33,7 +37,7 @@ class ProductPath(Path):
     def frames(self) -> list[Frame]:
         return [frame for part in self._parts for frame in part.frames()]
 
-    def framed(self, points: Tensor) -> Iterator[tuple[Frame, Tensor]]:
+    def framed(self, points: Tensor, mask: Tensor | None = None) -> Iterator[tuple[Frame, Tensor]]:
         for part, share in self._points(points):
             yield from part.framed(share)
 
@@ -49,8 +53,11 @@ class ProductPath(Path):
     def noise(self, z: Tensor) -> Tensor:
         return torch.cat([part.noise(*a) for part, a in self._each(normals=z)], -1)
 
+    def start(self, z: Tensor, mask: Tensor | None = None) -> Tensor:
+        return torch.cat([part.start(*a) for part, a in self._each(normals=z)], -1)
+
     def noise_log_prob(self, x: Tensor) -> Tensor:
-        return torch.stack([part.noise_log_prob(*a) for part, a in self._each(size=x)]).sum(0)
+        return torch.stack([part.start_log_prob(*a) for part, a in self._each(size=x)]).sum(0)
 
     def interpolate(self, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         ends = zip(self._each(size=x0), self._each(size=x1), strict=True)
@@ -59,6 +66,15 @@ class ProductPath(Path):
         )
         return torch.cat(states, -1), torch.cat(targets, -1)
 
+    def offset(self, x0: Tensor, x1: Tensor) -> Tensor:
+        ends = zip(self._each(size=x0), self._each(size=x1), strict=True)
+        return torch.cat([p.offset(a[0], b[0]) for (p, a), (_, b) in ends], -1)
+
+    def time_left(self, left: Tensor) -> Tensor:
+        return torch.cat(
+            [p.time_left(left).expand(*left.shape, p.outputs) for p in self._parts], -1
+        )
+
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         return torch.cat([p.move(a[0], a[1], h) for p, a in self._each(size=x, directions=v)], -1)
 
@@ -66,13 +82,16 @@ class ProductPath(Path):
         return torch.cat([part.observe(*a) for part, a in self._each(size=x)], -1)
 
     def settle(self, features: Tensor) -> Tensor:
-        return torch.cat([part.settle(*a) for part, a in self._each(size=features)], -1)
+        return torch.cat([part.settle(*a) for part, a in self._each(features=features)], -1)
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
         return torch.cat([part.generator(*a) for part, a in self._each(size=x, outputs=output)], -1)
 
     def frame_divergence(self, v: Tensor) -> Tensor | float:
         return sum(part.frame_divergence(*a) for part, a in self._each(directions=v))
+
+    def log_jacobian(self, points: Tensor, mask: Tensor | None = None) -> Tensor:
+        return torch.stack([part.log_jacobian(x) for part, x in self._points(points)]).sum(0)
 
     def narrowest(self) -> float:
         return min(part.narrowest() for part in self._parts)

@@ -12,6 +12,7 @@ from liefm.flows.paths.straight import Straight
 from liefm.flows.sample.graphs import Replay, Solve
 from liefm.geometry import Euclidean, Power, Product, Space
 from liefm.geometry.fused import Fused
+from liefm.geometry.tori import Circle
 from liefm.nn.inference import FusedNetwork
 from liefm.nn.networks import MLP
 from liefm.solvers import Scheme
@@ -35,9 +36,7 @@ def _whole_trajectory(
 
     model, dtype, state = fused.model, fused.plan.dtype, kernels.STATE
     width = max(16, 1 << (model.config["width"] - 1).bit_length())
-    simple = (
-        isinstance(field.path, Straight) and field.prediction == "velocity" and not field.copies
-    )
+    simple = isinstance(field.path, Straight) and field.prediction == "velocity"
     plain = (
         type(model) is MLP
         and not model.inputs[2]
@@ -73,7 +72,7 @@ def _capturable(space: Space) -> bool:
         return all(map(_capturable, space.factors))
     if isinstance(space, Power):
         return _capturable(space.factor)
-    return isinstance(space, Euclidean | Fused)
+    return isinstance(space, Euclidean | Circle | Fused)
 
 
 def replayed(

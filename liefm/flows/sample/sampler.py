@@ -128,18 +128,12 @@ class Sampler:
     def tiles(self, start: int, stop: int) -> Iterator[tuple[Tensor, Conditions]]:
         """The noise and the conditions of samples `start` to `stop`."""
         field = self.field
-        shape = torch.Size((*field.copies, field.path.normals))
         for first in range(start, stop, self.tile):
-            count = min(self.tile, stop - first)
-            z = normal_rows(self.seed, first, count, shape.numel()).to(
-                field.placement, non_blocking=True
-            )
-            yield (
-                field.path.noise(z.view(count, *shape)),
-                self.conditions.of_points(
-                    torch.arange(first, first + count, device="cpu"), self.per_condition
-                ),
-            )
+            rows = torch.arange(first, min(first + self.tile, stop), device="cpu")
+            conditions = self.conditions.of_points(rows, self.per_condition)
+            z = normal_rows(self.seed, first, len(rows), field.path.normals)
+            z = z.to(field.placement, non_blocking=True)
+            yield field.path.start(z, conditions.mask), conditions
 
     def empty(self, count: int) -> Tensor:
         """Room for points. Those in float64 are where the frame is, as the device may have none."""

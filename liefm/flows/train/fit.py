@@ -16,9 +16,8 @@ from liefm.flows.flow import Flow
 from liefm.flows.storage import digest
 from liefm.flows.train import adaptation, scales
 from liefm.flows.train.checkpoints import Checkpoints
-from liefm.flows.train.loop import History, Run, default_rate
+from liefm.flows.train.loop import History, Run
 from liefm.flows.train.smoothing import Smoothing, is_shaped, kernel_estimate
-from liefm.nn.networks import FourierMLP
 from liefm.solvers import SCHEMES
 
 DEFAULT_STEPS = 12_000
@@ -78,7 +77,7 @@ def _automatic_smoothing(flow: Flow, conditions: Conditions, count: int, draws: 
     Round kernels stay below the kernel estimate's own width, as the network adds a blur of its own.
     Shaped ones take their spreading back, so they can be wider.
     """
-    suits = isinstance(flow.model, FourierMLP) and flow.space.dim <= scales.LOW_DIMENSION
+    suits = flow.traits.resolution and flow.space.dim <= scales.LOW_DIMENSION
     if not suits or conditions.count is not None or count < 16:
         return 0.0
     strength = min(max(0.45 * math.log10(draws / count / 100), 0.0), 1.0)
@@ -110,9 +109,7 @@ class _Losses:
 
     def validate(self) -> Tensor:
         """One loss for each held-out point. The matching loss is noisy, so it is averaged."""
-        draws = (
-            _VALIDATION_DRAWS // math.prod(self.flow.copies) if self.objective == "matching" else 1
-        )
+        draws = _VALIDATION_DRAWS // self.flow.path.copies if self.objective == "matching" else 1
         repeats = max(1, draws // len(self.held))
         rows = torch.arange(len(self.held)).repeat(repeats)
         tiles = map(self.held.take, rows.split(max(self.batch_size, 64)))
@@ -160,7 +157,7 @@ def fit(
         raise ValueError("fit: with a context or mask, validation must be a share of the points")
     if resume and checkpoint is None:
         raise ValueError("fit: resume needs the checkpoint's path")
-    rate = default_rate(flow) / (1 if objective == "matching" else 10)
+    rate = flow.traits.learning_rate / (1 if objective == "matching" else 10)
     rate = rate if learning_rate is None else learning_rate
     if not 0 < rate < math.inf or not 0 <= (smoothing or 0) < math.inf:
         raise ValueError("fit: learning_rate must be positive, and smoothing not negative")

@@ -15,7 +15,6 @@ from tqdm.auto import tqdm
 
 from liefm.flows import distributed
 from liefm.flows.field import VectorField
-from liefm.nn.networks import MLP
 
 _CHECKS = 40  # validations in a run
 _DECAY = 0.7  # the share of the run over which the learning rate falls to 0
@@ -30,11 +29,6 @@ class History:
     validation: list[tuple[int, float]] = field(default_factory=list)
     best_step: int = 0
     stopped_early: bool = False
-
-
-def default_rate(flow: VectorField) -> float:
-    """Adam's best rate for liefm's networks falls with their width."""
-    return min(5e-3, 1.28 / flow.model.config["width"]) if isinstance(flow.model, MLP) else 1e-3
 
 
 class _Objective(nn.Module):
@@ -182,10 +176,24 @@ class Run:
         torch._foreach_copy_(self.best, self.average)
         self.history.best_step = self.step
 
+    def _any_rank(self, wish: bool) -> bool:
+        if self.world == 1:
+            return wish
+        votes = torch.tensor(int(wish), device=self.device)
+        dist.all_reduce(votes)
+        return bool(votes)
+
     def run(
-        self, label: str, progress: bool | None, save: Callable[[bool], None] | None = None
+        self,
+        label: str,
+        progress: bool | None,
+        save: Callable[[bool], None] | None = None,
+        callback: Callable[[History], object] | None = None,
     ) -> History:
-        """`save(urgent)` may write a checkpoint. It is called between steps, on rank 0."""
+        """`save(urgent)` may write a checkpoint. It is called between steps, on rank 0.
+
+        `callback(history)` follows each step on every rank, and stops the run by returning True.
+        """
         hidden = True if self.rank else None if progress is None else not progress
         bar = tqdm(desc=label, total=self.steps, initial=self.step, disable=hidden, leave=False)
         interval = max(50, self.steps // _CHECKS)
@@ -199,6 +207,9 @@ class Run:
                             loss=f"{sum(self.history.losses[-50:]) / min(50, self.step):.4f}"
                         )
                     bar.update()
+                    if callback and self._any_rank(callback(self.history) is True):
+                        self._check()
+                        self.history.stopped_early = True
                     if save and not self.rank:
                         save(bool(pressed))
                     if pressed:

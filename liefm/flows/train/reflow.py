@@ -14,7 +14,7 @@ from liefm.flows.paths.frame import is_on
 from liefm.flows.resources import require_memory
 from liefm.flows.sample.sampler import Sampler
 from liefm.flows.train.loop import Run
-from liefm.nn.networks import FourierMLP
+from liefm.nn.traits import state_reader
 from liefm.solvers import SCHEMES
 
 MOST_DISTILLED_STEPS = 16
@@ -80,7 +80,7 @@ def reflow(
     if distill and distill > MOST_DISTILLED_STEPS:
         raise ValueError(f"reflow: distill must be at most {MOST_DISTILLED_STEPS}, got {distill}")
     sampler = _sampler(flow, pairs, Conditions(context, mask), seed)
-    shape = (2, sampler.total, *flow.copies, flow.path.size)
+    shape = (2, sampler.total, flow.path.size)
     require_memory(
         "reflow",
         math.prod(shape) * flow.placement.element_size(),
@@ -95,9 +95,9 @@ def reflow(
             )
 
     student = copy.deepcopy(flow)
-    if isinstance(student.model, FourierMLP) and not is_on(flow.was_rectified):
-        # A straight flow decides at the start where a point ends, so it needs fine waves early.
-        student.model.rates /= 10
+    reader = state_reader(student.model, flow.path.features)
+    if hasattr(reader, "prepare_for_reflow") and not is_on(flow.was_rectified):
+        reader.prepare_for_reflow()
     student.schedule.distilled.zero_()
     student.was_rectified.fill_(1)
 
@@ -114,8 +114,8 @@ def reflow(
         direction = partial(student.direction, student.call_model, conditions=conditions)
         end = SCHEMES["euler"].solve(direction, student.path.move, x0, times)
         # A distance, not its square, which would put a sample between two modes.
-        miss = (student.path.offset(end, x1).square().sum(-1) + 1e-6).sqrt()
-        return student.average(miss, conditions).mean()
+        squares = student.path.offset(end, x1).square().unflatten(-1, (student.path.copies, -1))
+        return conditions.average((squares.sum(-1) + 1e-6).sqrt()).mean()
 
     Run(student, rectified, steps, learning_rate, seed).run("reflow", progress)
     if distill:

@@ -1,7 +1,5 @@
 """Finds a data set's finest detail, from the distances between neighbours."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,7 +19,7 @@ def some_rows(count: int, most: int) -> Tensor:
 
 
 def features_of(field: VectorField, states: Tensor, conditions: Conditions) -> Tensor:
-    return conditions.hide(field.path.observe(states)).flatten(1).cpu().double()
+    return conditions.hide(field.path.observe(states)).cpu().double()
 
 
 def neighbours(features: Tensor, count: int = NEIGHBOUR) -> Tensor:
@@ -43,7 +41,7 @@ def neighbours(features: Tensor, count: int = NEIGHBOUR) -> Tensor:
 
 def noise_moments(field: VectorField) -> tuple[Tensor, Tensor]:
     """The mean and the width of each feature that the network reads at t = 0."""
-    shape = (max(256, 4096 // math.prod(field.copies)), *field.copies, field.path.normals)
+    shape = (max(256, 4096 // field.path.copies), field.path.normals)
     draws = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
     noise = features_of(field, field.path.noise(draws.to(field.placement)), Conditions())
     # An entry that barely moves, such as a diagonal one near the identity, is not magnified.

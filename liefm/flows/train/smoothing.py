@@ -31,21 +31,19 @@ class Smoothing:
 
     def __call__(self, field: VectorField, states: Tensor, rows: Tensor) -> Tensor:
         width = self.widths[torch.multinomial(self.weights, len(rows), replacement=True), rows]
-        z = states.new_empty(*states.shape[:-1], field.path.outputs).normal_()
-        step, width = z.flatten(1), width.unsqueeze(1)
+        step, width = (
+            states.new_empty(len(states), field.path.outputs).normal_(),
+            width.unsqueeze(1),
+        )
         if self.shapes is not None and self.uphill is not None:
             pull = (width * self.uphill[rows] / 2).renorm(2, 0, _MOST_PULL)
             step = (self.shapes[rows] @ (step + pull).unsqueeze(-1)).squeeze(-1)
-        return field.path.perturb(states, (step * width).view_as(z))
+        return field.path.perturb(states, step * width)
 
 
 def is_shaped(dim: int) -> bool:
     """On a surface, round kernels serve. In many dimensions, neighbours say too little."""
     return 2 < dim <= scales.LOW_DIMENSION
-
-
-def _offsets(field: VectorField, x0: Tensor, x1: Tensor) -> Tensor:
-    return field.path.offset(x0, x1).flatten(-1 - len(field.copies))
 
 
 def _shapes(field: VectorField, states: Tensor, nearby: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,7 +54,7 @@ def _shapes(field: VectorField, states: Tensor, nearby: Tensor) -> tuple[Tensor,
     """
     means, covariances = [], []
     for x, rows in zip(states.split(4096), nearby.split(4096), strict=True):
-        offsets = _offsets(field, x.unsqueeze(1), states[rows]).nan_to_num(0.0).cpu()
+        offsets = field.path.offset(x.unsqueeze(1), states[rows]).nan_to_num(0.0).cpu()
         means.append(offsets.mean(1, keepdim=True))
         covariances.append((offsets - means[-1]).mT @ (offsets - means[-1]) / rows.shape[1])
     variances, axes = torch.linalg.eigh(torch.cat(covariances))
@@ -81,7 +79,7 @@ def kernel_estimate(field: VectorField, states: Tensor, strength: float) -> Smoo
 
     def distances(others: Tensor) -> Tensor:
         """(points, k): how far (points or 1, k, ...) others are, as each point's kernel sees it."""
-        offsets = _offsets(field, states.unsqueeze(1), others)
+        offsets = field.path.offset(states.unsqueeze(1), others)
         return (offsets if inverses is None else offsets @ inverses.mT).norm(dim=-1)
 
     octaves = 2.0 ** torch.arange(-3, 4).to(states)
