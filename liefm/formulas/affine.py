@@ -43,12 +43,10 @@ class Affine(Group):
 
     @op("rotation point -> element")
     def from_parts(self, R: Element, t: Vector) -> Element:
-        """The pose that turns by R and then moves by t. In `sim3`, R includes the scale."""
         return _join(R, t)
 
     @op("element -> rotation point")
     def to_parts(self, g: Element) -> tuple[Element, Vector]:
-        """The rotation and the translation. In `sim3`, the rotation includes the scale."""
         return _split(g)
 
     def last_row_errors(self, g: Element) -> Vector:

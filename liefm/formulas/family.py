@@ -1,4 +1,4 @@
-"""How a group or space declares its ops. The kernels, the methods and their help follow from it."""
+"""How a group or space declares its ops. The kernels and the methods follow from it."""
 
 import inspect
 from collections.abc import Callable
@@ -18,8 +18,8 @@ class Declaration(NamedTuple):
 def op(signature: str, differentiable: bool = True, called: str = "") -> Callable[[F], F]:
     """Marks a method, and its overrides, as an op. `signature` is like "element tangent -> element".
 
-    The group or space gets a method with the same name, parameters and docstring. If users reach
-    the op through another method instead, that one is `called`.
+    Its kernel becomes the method of that name which `liefm.geometry` declares and documents. If
+    users reach the op through another method instead, that one is `called`.
     """
 
     def mark(method: F) -> F:

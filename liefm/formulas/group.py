@@ -1,4 +1,7 @@
-"""What a group must define, and the ops that follow from it."""
+"""What a group must define, and the ops that follow from it.
+
+`liefm.geometry.ops` says what each op means.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
@@ -29,43 +32,35 @@ class Group(Checked, ABC):
 
     @abstractmethod
     @op("tangent -> algebra")
-    def hat(self, v: Vector) -> Matrix:
-        """Coordinates as a matrix of the Lie algebra."""
+    def hat(self, v: Vector) -> Matrix: ...
 
     @abstractmethod
     @op("algebra -> tangent")
-    def vee(self, X: Matrix) -> Vector:
-        """The coordinates of the algebra element nearest to X."""
+    def vee(self, X: Matrix) -> Vector: ...
 
     @abstractmethod
     @op("tangent -> element")
-    def exp(self, v: Vector) -> Element:
-        """The exponential of `hat(v)`."""
+    def exp(self, v: Vector) -> Element: ...
 
     @abstractmethod
     @op("element -> tangent")
-    def log(self, g: Element) -> Vector:
-        """The principal logarithm's coordinates, or NaN for an element that has none."""
+    def log(self, g: Element) -> Vector: ...
 
     @abstractmethod
     @op("tangent -> scalar")
-    def exp_volume(self, v: Vector) -> Real:
-        """The Jacobian determinant of `exp`, from Lebesgue measure to left Haar measure."""
+    def exp_volume(self, v: Vector) -> Real: ...
 
     @abstractmethod
     @op("element -> element")
-    def inverse(self, g: Element) -> Element:
-        """`g^-1`."""
+    def inverse(self, g: Element) -> Element: ...
 
     @abstractmethod
     @op("element -> linear")
-    def adjoint(self, g: Element) -> Matrix:
-        """The matrix for which `g exp(v) g^-1 = exp(adjoint(g) v)`."""
+    def adjoint(self, g: Element) -> Matrix: ...
 
     @abstractmethod
     @op("matrix -> element")
-    def normalize(self, m: Element) -> Element:
-        """Puts a rounded or drifted element back on the group. It takes input from any distance."""
+    def normalize(self, m: Element) -> Element: ...
 
     @abstractmethod
     def right_jacobian(self, v: Vector) -> Matrix:
@@ -101,12 +96,10 @@ class Group(Checked, ABC):
 
     @op("element element -> element")
     def compose(self, g: Element, h: Element) -> Element:
-        """`g h`."""
         return matmul(g, h)
 
     @op("element point -> point")
     def act(self, g: Element, x: Vector) -> Vector:
-        """Where g takes the vector x: `g x`, or `R x + t` for a pose."""
         return matvec(g, x)
 
     @op("element scalar -> mask", differentiable=False, called="contains")
@@ -115,17 +108,14 @@ class Group(Checked, ABC):
 
     @op("element tangent scalar -> element")
     def retract(self, g: Element, v: Vector, h: Real = 1.0) -> Element:
-        """`g exp(h v)`."""
         return self.compose(g, self.exp(scale(h, v)))
 
     @op("element element -> tangent")
     def difference(self, g0: Element, g1: Element) -> Vector:
-        """`log(g0^-1 g1)`."""
         return self.log(self.between(g0, g1))
 
     @op("element element scalar -> element tangent")
     def interpolate(self, g0: Element, g1: Element, t: Real) -> tuple[Element, Vector]:
-        """`(g0 exp(t d), d)` with `d = difference(g0, g1)`."""
         d = self.difference(g0, g1)
         return self.retract(g0, d, t), d
 
@@ -153,10 +143,6 @@ class Group(Checked, ABC):
 
     @op("element element tangent -> tangent")
     def parallel_transport(self, g0: Element, g1: Element, v: Vector) -> Vector:
-        """Body coordinates v at g0, carried to g1 along the curve of `interpolate`.
-
-        The connection is the one without torsion: for rotations, that of the usual metric.
-        """
         return matvec(self.adjoint(self.exp(scale(-0.5, self.difference(g0, g1)))), v)
 
     @op("product element -> element", called="chain")

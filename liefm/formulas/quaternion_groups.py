@@ -100,12 +100,10 @@ class Poses(SE3):
 
     @op("element -> pose")
     def to_matrix(self, g: Vector) -> Matrix:
-        """The same pose as an element of `se3`."""
         return self.as_matrix(g)
 
     @op("pose -> element")
     def from_matrix(self, m: Matrix) -> Vector:
-        """An element of `se3` in this form, with w >= 0."""
         require(SE3().near(m))
         r, t = SE3().to_parts(m)
         return self.from_parts(self.rotations.element(SO3().to_wxyz(r)), t)

@@ -38,7 +38,6 @@ class Rotations(Group):
 
     @op("element element -> scalar")
     def distance(self, g0: Element, g1: Element) -> Real:
-        """The angle of the relative rotation, in [0, pi]."""
         return self.angle(self.between(g0, g1))
 
 

@@ -103,7 +103,6 @@ class SL2(Group):
 
     @op("element -> tangent")
     def log_up_to_sign(self, g: Matrix) -> Vector:
-        """The logarithm of g or -g, whichever has trace >= 0. It always exists."""
         sign = where(trace(g) < 0.0, -1.0, 1.0)
         return self.log(scaled(sign, g))
 

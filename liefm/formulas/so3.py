@@ -129,14 +129,12 @@ class SO3(RotationMatrices, SpatialRotations):
 
     @op("6d -> element")
     def from_6d(self, x: Vector) -> Matrix:
-        """The rotation whose first two rows are those of x, after Gram-Schmidt."""
         # Cross products stay orthogonal when the rows nearly align.
         first, third = unit(x[:3]), unit(exact_cross(balanced(x[:3]), balanced(x[3:])))
         return [first, cross(third, first), third]
 
     @op("matrix -> 6d")
     def to_6d(self, g: Matrix) -> Vector:
-        """The first two rows."""
         return [*g[0], *g[1]]
 
     @op("point scalar scalar -> element", differentiable=False, called="igso3")

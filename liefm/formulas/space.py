@@ -1,4 +1,4 @@
-"""What a homogeneous space G/H must define."""
+"""What a homogeneous space G/H must define. `liefm.geometry.ops` says what each op means."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -28,38 +28,31 @@ class Space(Checked, ABC):
 
     @abstractmethod
     @op("point -> element")
-    def lift(self, x: Vector) -> Matrix:
-        """A group element that takes the base point to x."""
+    def lift(self, x: Vector) -> Matrix: ...
 
     @abstractmethod
     @op("element -> point")
-    def project(self, g: Matrix) -> Vector:
-        """Where g takes the base point."""
+    def project(self, g: Matrix) -> Vector: ...
 
     @abstractmethod
     @op("element point -> point")
-    def act(self, g: Matrix, x: Vector) -> Vector:
-        """Where g takes the point x."""
+    def act(self, g: Matrix, x: Vector) -> Vector: ...
 
     @abstractmethod
     @op("point point -> scalar")
-    def distance(self, x: Vector, y: Vector) -> Real:
-        """The length of the shortest geodesic."""
+    def distance(self, x: Vector, y: Vector) -> Real: ...
 
     @abstractmethod
     @op("point velocity -> point")
-    def exp(self, x: Vector, v: Vector) -> Vector:
-        """Where the geodesic from x with velocity v is at time 1."""
+    def exp(self, x: Vector, v: Vector) -> Vector: ...
 
     @abstractmethod
     @op("point point -> velocity")
-    def log(self, x: Vector, y: Vector) -> Vector:
-        """The velocity at x of the shortest geodesic that reaches y at time 1."""
+    def log(self, x: Vector, y: Vector) -> Vector: ...
 
     @abstractmethod
     @op("point point velocity -> velocity")
-    def parallel_transport(self, x: Vector, y: Vector, v: Vector) -> Vector:
-        """The velocity v at x, carried to y along the geodesic that `log` takes."""
+    def parallel_transport(self, x: Vector, y: Vector, v: Vector) -> Vector: ...
 
     @abstractmethod
     @op("point scalar -> mask", differentiable=False, called="contains")
@@ -67,13 +60,11 @@ class Space(Checked, ABC):
 
     @abstractmethod
     @op("point tangent -> velocity")
-    def velocity(self, x: Vector, xi: Vector) -> Vector:
-        """The derivative of `exp(t xi) x` at t = 0."""
+    def velocity(self, x: Vector, xi: Vector) -> Vector: ...
 
     @abstractmethod
     @op("point velocity -> tangent")
-    def generator(self, x: Vector, v: Vector) -> Vector:
-        """The horizontal algebra element that gives x the velocity v. It depends on no lift."""
+    def generator(self, x: Vector, v: Vector) -> Vector: ...
 
     def ruler(self, x: Vector) -> Real:
         """How long, in coordinates, a unit velocity at x is."""
@@ -112,5 +103,4 @@ class Space(Checked, ABC):
 
     @op("point tangent scalar -> point")
     def retract(self, x: Vector, xi: Vector, h: Real = 1.0) -> Vector:
-        """`exp(h xi) x`."""
         return self.act(self.group.exp(scale(h, xi)), x)

@@ -40,7 +40,6 @@ class Sphere(Space):
 
     @op("vector -> point")
     def normalize(self, x: Vector) -> Vector:
-        """The direction of a vector of any length but 0."""
         return unit(x)
 
     def lift(self, x: Vector) -> Matrix:

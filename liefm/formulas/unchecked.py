@@ -74,7 +74,6 @@ class Unchecked(Family):
 
     @op("quaternion -> quaternion")
     def positive(self, q: Vector) -> Vector:
-        """q or -q, whichever has w >= 0."""
         return self._write(_positive(self._read(q)))
 
     @op("quaternion -> quaternion")
@@ -104,7 +103,6 @@ class Unchecked(Family):
 
     @op("quaternion vector -> vector")
     def sandwich(self, q: Vector, v: Vector) -> Vector:
-        """`q v q*`."""
         return matvec(self.scaled_matrix(q), v)
 
     @op("quaternion vector -> vector")
@@ -113,7 +111,6 @@ class Unchecked(Family):
 
     @op("matrix -> quaternion")
     def pivot_quaternion(self, m: Matrix) -> Vector:
-        """The sign makes the largest part positive: of equal ones, the first that is stored."""
         rows = self._write(list(map(self._write, quaternion.davenport(m, 1.0))))
         return unit(quaternion.pivot_row(rows))
 
@@ -123,7 +120,6 @@ class Unchecked(Family):
 
     @op("matrix scalar -> vector")
     def matrix_log(self, m: Matrix, sign: Real) -> Vector:
-        """For an exact half turn, the vector's largest entry has this sign."""
         return quaternion.to_rotation_vector(scale(sign, self._read(self.pivot_quaternion(m))))
 
     @op("quaternion -> vector")
@@ -132,7 +128,6 @@ class Unchecked(Family):
 
     @op("quaternion scalar -> vector")
     def scaled_log(self, q: Vector, shortest: Real) -> Vector:
-        """The rotation vector times q's length. Unless `shortest` is 1, it may be longer than pi."""
         q = self._read(q)
         q = scale(where(q[0] > 0.0, 1.0, 1.0 - 2.0 * shortest), q)
         w, *axis = unit(_or_identity(q))
@@ -140,7 +135,6 @@ class Unchecked(Family):
 
     @op("4x4 -> twist")
     def row_pose_log(self, m: Matrix) -> Vector:
-        """The logarithm of a pose that multiplies row vectors."""
         return SE3().log(transpose(m))
 
     @op("quaternion quaternion scalar scalar -> quaternion")
@@ -153,7 +147,6 @@ class Unchecked(Family):
 
     @op("scalar scalar scalar -> quaternion")
     def uniform(self, share: Real, first: Real, second: Real) -> Vector:
-        """Shoemake's map from three numbers that are uniform in [0, 1)."""
         pairs = ((sqrt(1.0 - share), 2 * pi * first), (sqrt(share), 2 * pi * second))
         return [radius * f(angle) for radius, angle in pairs for f in (sin, cos)]
 
@@ -171,7 +164,6 @@ class Unchecked(Family):
 
     @op("matrix -> scalar")
     def gram_error(self, m: Matrix) -> Real:
-        """The Frobenius norm of `m m' - I`."""
         return _length(entries(SO3().gram_error(m)))
 
     @op("matrix -> scalar")
@@ -184,7 +176,6 @@ class Unchecked(Family):
 
     @op("scalar scalar -> scalar")
     def arccosine(self, x: Real, margin: Real) -> Real:
-        """Continued along its tangent from `margin` short of 1 and of -1. With none, x is clamped."""
         inner = clamp(x, margin - 1.0, 1.0 - margin)
         sine = _cosine_of(inner)
         slope = where(sine > 0.0, 1.0, 0.0) / where(sine > 0.0, sine, 1.0)
@@ -192,7 +183,6 @@ class Unchecked(Family):
 
     @op("matrix matrix scalar -> scalar")
     def matrix_chord_angle(self, a: Matrix, b: Matrix, limit: Real) -> Real:
-        """The angle between rotations, from their distance as matrices. `limit` bounds its sine."""
         sine = _length(subtract(entries(a), entries(b))) * (1 / root(8))
         return 2.0 * _arcsine(minimum(sine, limit))
 
@@ -211,7 +201,6 @@ class Unchecked(Family):
 
     @op("rows scalar -> matrix")
     def orthonormal_rows(self, rows: Vector, floor: Real) -> Matrix:
-        """Gram-Schmidt, which divides by no length below `floor`."""
         first, second = scale(1.0 / maximum(_length(rows[:3]), floor), rows[:3]), rows[3:]
         for _ in range(2):  # the second pass removes the rounding of the first
             second = subtract(second, scale(dot(first, second), first))
@@ -224,10 +213,6 @@ class Unchecked(Family):
 
     @op("matrix matrix scalar -> matrix")
     def damped(self, g: Matrix, m: Matrix, damping: Real) -> Matrix:
-        """g, which is m's nearest rotation, with the derivatives of that.
-
-        Where those divide by a sum t of m's singular values, this has `t / (t^2 + damping^2)`.
-        """
         s = matmul(transpose(g), m)
         h, torque = stiffness(s), SO3().vee(s)
         floor = damping * damping + 16 * precision(damping).eps * squared_norm(h) + 1e-36
@@ -240,7 +225,6 @@ class Unchecked(Family):
 
     @op("4x4 -> matrix")
     def from_quadratic_form(self, a: Matrix) -> Matrix:
-        """The matrix whose nearest rotation has the unit quaternion that minimises `q' a q`."""
         form = self._read(list(map(self._read, a)))
 
         def entry(i: int, j: int) -> Real:

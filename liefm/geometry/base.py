@@ -1,7 +1,7 @@
 """What every space, group and homogeneous space offers.
 
-The elementwise ops are declared once, in `liefm.formulas`. This is what is built on them. All calls
-take any leading batch shape, and broadcast it.
+The elementwise ops are declared in `ops`. This is what is built on them. All calls take any leading
+batch shape, and broadcast it.
 """
 
 from __future__ import annotations
@@ -16,8 +16,9 @@ from torch import Tensor
 
 from liefm.checks import FLOATS, check_tensor
 from liefm.geometry import averages
+from liefm.geometry.ops import GroupOps, SpaceOps
+from liefm.geometry.ops import Time as Time
 
-Time = float | Tensor
 Size = int | Sequence[int]
 
 
@@ -51,7 +52,16 @@ def _floating(call: str, dtype: torch.dtype | None) -> torch.dtype:
 
 
 class Space(ABC):
-    """A set of points of shape `shape`, with `dim` degrees of freedom."""
+    """A set of points of shape `shape`, with `dim` degrees of freedom.
+
+    Points are plain tensors. Every call takes any leading batch shape, written `...`, and
+    broadcasts it.
+
+    Attributes:
+        name: What messages and saved models call the space.
+        shape: The shape of one point.
+        dim: The number of degrees of freedom.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -59,14 +69,22 @@ class Space(ABC):
 
     @abstractmethod
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        """A boolean mask of the batch's shape. `atol` defaults to half of the dtype's digits."""
+        """Which of the tensors x (..., *shape) are points of the space, as a boolean mask (...).
+
+        `atol` is how far off a point may be. By default it is the square root of the dtype's
+        epsilon, and at least 1e-5.
+
+        Example:
+            >>> so3.contains(torch.stack([torch.eye(3), -torch.eye(3)]))
+            tensor([ True, False])
+        """
 
     def normalize(self, x: Tensor) -> Tensor:
-        """Puts a rounded or drifted point back on the space."""
+        """Puts a rounded or drifted point (..., *shape) back on the space."""
         return x
 
     def pairwise_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        """(..., N, *shape) and (..., M, *shape) -> (..., N, M)."""
+        """The `distance` (..., N, M) of each of x (..., N, *shape) to each of y (..., M, *shape)."""
         rank = len(self.shape)
         for name, points in (("x", x), ("y", y)):
             if (
@@ -87,7 +105,10 @@ class Space(ABC):
 class HomogeneousSpace(Space):
     """A space on which `group` can take any point to any other.
 
-    Densities are against the invariant measure. If the space is `compact`, `volume` is its total.
+    Attributes:
+        group: The group that acts on the space. A group acts on itself.
+        compact: Whether the space is bounded, so that `uniform` works.
+        volume: A compact space's total of the invariant measure, which densities are against.
     """
 
     group: Group
@@ -97,16 +118,25 @@ class HomogeneousSpace(Space):
 
     @abstractmethod
     def from_coordinates(self, v: Tensor) -> Tensor:
-        """The exponential at the base point, of (..., dim) orthonormal coordinates."""
+        """The points (..., *shape) that have the normal coordinates v (..., dim).
+
+        On a group this is `exp`. On another space it is `exp` at the base point, along its `frame`.
+        """
 
     @abstractmethod
     def to_coordinates(self, x: Tensor) -> Tensor:
-        """The principal inverse of `from_coordinates`."""
+        """The shortest coordinates (..., dim) that `from_coordinates` takes to x (..., *shape)."""
 
     def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """The intrinsic mean along the last batch dimension: (..., N, *shape) -> (..., *shape).
 
         Seen from it, the points' logarithms average to 0. `weights` is (..., N), and not negative.
+        For points that are spread over a whole compact space, it is one of several such means.
+
+        Example:
+            >>> turns = so3.exp(torch.tensor([[0.0, 0.0, 0.2], [0.0, 0.0, 0.8]]))
+            >>> so3.log(so3.mean(turns))
+            tensor([0.0000, 0.0000, 0.5000])
         """
         call, rank = f"{self.name}.mean", len(self.shape)
         averages.check_points(call, "x", x, self.shape)
@@ -133,7 +163,14 @@ class HomogeneousSpace(Space):
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
     ) -> Tensor:
-        """Uniformly distributed points of a compact space, on the generator's device by default."""
+        """Uniformly distributed points (*size, *shape). The space must be `compact`.
+
+        `size` is a count or a batch shape. The device is by default the generator's.
+
+        Example:
+            >>> so3.uniform((8, 128)).shape
+            torch.Size([8, 128, 3, 3])
+        """
         if not self.compact:
             raise ValueError(
                 f"{self.name}.uniform: the space is unbounded, so it has no uniform law"
@@ -153,10 +190,11 @@ class HomogeneousSpace(Space):
         raise NotImplementedError
 
 
-class Group(HomogeneousSpace):
-    """A Lie group, with the ops of `liefm.formulas.group`. Tangents are coordinates (..., dim).
+class Group(GroupOps, HomogeneousSpace):
+    """A Lie group. Elements are (..., *shape), and tangents are coordinates (..., dim).
 
-    `angular` marks the coordinates that turn, and so stay bounded.
+    Attributes:
+        angular: For each coordinate, whether it turns, and so stays bounded.
     """
 
     angular: tuple[bool, ...]
@@ -173,7 +211,7 @@ class Group(HomogeneousSpace):
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
     ) -> Tensor:
-        """A new tensor of identity elements, with the batch shape `size`."""
+        """A new tensor (*size, *shape) of identity elements. `size` is a count or a batch shape."""
         batch = batch_size(f"{self.name}.identity", size)
         one = self._identity(_floating(f"{self.name}.identity", dtype), device)
         return one.expand(batch + self.shape).clone() if batch else one
@@ -182,11 +220,19 @@ class Group(HomogeneousSpace):
         return torch.eye(self.shape[0], dtype=dtype, device=device)
 
     def right_jacobian(self, v: Tensor, inverse: bool = False) -> Tensor:
-        """(..., dim, dim): J with `exp(v + d) = exp(v) exp(J d)` to first order, or its inverse."""
+        """The matrices J (..., dim, dim) with `exp(v + d) = exp(v) exp(J d)` to first order in d.
+
+        J turns a change of the coordinates v (..., dim) into a motion in the element's own frame.
+        With `inverse`, the result is the inverse of J, which is the Jacobian of `log`.
+        """
         return self._jacobian(v, 1.0, inverse)
 
     def left_jacobian(self, v: Tensor, inverse: bool = False) -> Tensor:
-        """(..., dim, dim): J with `exp(v + d) = exp(J d) exp(v)` to first order, or its inverse."""
+        """The matrices J (..., dim, dim) with `exp(v + d) = exp(J d) exp(v)` to first order in d.
+
+        J turns a change of the coordinates v (..., dim) into a motion in the world's frame.
+        With `inverse`, the result is the inverse of J, which is the Jacobian of `log`.
+        """
         return self._jacobian(v, -1.0, inverse)
 
     @abstractmethod
@@ -194,14 +240,28 @@ class Group(HomogeneousSpace):
         """The right Jacobian at `side v`, or its inverse."""
 
     def cumulative(self, g: Tensor) -> Tensor:
-        """`g0, g0 g1, g0 g1 g2, ...` along the last batch dimension, kept on the group."""
+        """The running products `g0, g0 g1, g0 g1 g2, ...` of a sequence (..., N, *shape).
+
+        Each is put back on the group, so rounding does not build up in a long sequence.
+
+        Example:
+            >>> steps = se2.exp(torch.tensor([1.0, 0.0, 0.0]).expand(3, 3))
+            >>> se2.cumulative(steps)[:, 0, 2]
+            tensor([1., 2., 3.])
+        """
         averages.check_points(call := f"{self.name}.cumulative", "g", g, self.shape)
         return self._scan(g, call, None)
 
     def chain(self, g: Tensor, parents: Sequence[int] | Tensor) -> Tensor:
-        """Forward kinematics: node j of the last batch dimension becomes `result[parents[j]] g[j]`.
+        """Forward kinematics: the products down a tree of N nodes, (..., N, *shape).
 
-        A root's parent is -1. The nodes may come in any order.
+        Node j becomes `result[parents[j]] g[j]`. A root's parent is -1, and the nodes may come in
+        any order.
+
+        Example:
+            >>> bones = se2.exp(torch.tensor([1.0, 0.0, 0.0]).expand(4, 3))
+            >>> se2.chain(bones, parents=[-1, 0, 1, 1])[:, 0, 2]
+            tensor([1., 2., 3., 3.])
         """
         averages.check_points(call := f"{self.name}.chain", "g", g, self.shape)
         if parents is None:
@@ -218,32 +278,36 @@ class Group(HomogeneousSpace):
     def to_coordinates(self, x: Tensor) -> Tensor:
         return self.log(x)
 
-    def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        """The length of the coordinates that take x to y."""
-        return torch.linalg.vector_norm(self.difference(x, y), dim=-1)
+    def distance(self, g0: Tensor, g1: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(self.difference(g0, g1), dim=-1)
 
     def lift(self, x: Tensor) -> Tensor:
+        """x itself. With this and `project`, code for homogeneous spaces also runs on a group."""
         return check_tensor(f"{self.name}.lift", "x", x, self.shape)
 
     def project(self, g: Tensor) -> Tensor:
+        """g itself. With this and `lift`, code for homogeneous spaces also runs on a group."""
         return check_tensor(f"{self.name}.project", "g", g, self.shape)
 
 
-class CosetSpace(HomogeneousSpace):
-    """G/H with H compact, with the ops of `liefm.formulas.space`.
+class CosetSpace(SpaceOps, HomogeneousSpace):
+    """A space G/H, where H is the compact part of the group G that leaves the base point fixed.
 
-    A velocity is a tangent vector, in the coordinates of the points.
+    A velocity is a tangent vector, with the shape and the coordinates of a point.
+
+    Attributes:
+        base: The base point's entries.
     """
 
     base: tuple[float, ...]
 
     @abstractmethod
     def exp_volume(self, v: Tensor) -> Tensor:
-        """The Jacobian determinant of `from_coordinates`. The measure makes it 1 at 0."""
+        """How much `from_coordinates` stretches volume at v: (..., dim) -> (...). It is 1 at 0."""
 
     @abstractmethod
     def frame(self, x: Tensor) -> Tensor:
-        """(..., dim, *shape): orthonormal velocities at x."""
+        """An orthonormal basis (..., dim, *shape) of the velocities at the points x (..., *shape)."""
 
     def from_coordinates(self, v: Tensor) -> Tensor:
         origin = self._origin(v)  # sums of products, as autocast would round a matrix product

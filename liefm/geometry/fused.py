@@ -1,6 +1,7 @@
 """Groups and spaces whose methods are the fused kernels of a family of formulas."""
 
 import inspect
+import textwrap
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -31,27 +32,39 @@ class Kernels:
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
 
-def _method(owner: type, declared: Callable[..., Any], formula: Formula) -> Callable[..., Any]:
-    """A method with the declared op's name, parameters and docstring, which calls its kernel.
+def _help(owner: type, declared: Callable[..., Any], formula: Formula) -> str:
+    """The declaration's docstring, with this group's own shapes after its first paragraph."""
+    takes = zip(formula.parameters, formula.inputs, strict=True)
+    shapes = ", ".join(f"{name} {describe(shape)}" for name, shape in takes)
+    shapes += " -> " + ", ".join(map(describe, formula.outputs))
+    summary, *rest = (inspect.getdoc(declared) or "").split("\n\n")
+    about_owner = (inspect.getdoc(owner) or "").split("\n\n")[0]
+    own = textwrap.fill(f"Here: `{shapes}`. {about_owner}", 92)
+    return "\n\n".join([summary, own, *rest])
+
+
+def _method(owner: type, name: str, formula: Formula) -> Callable[..., Any]:
+    """The method that `owner` declares under this name, made to call the formula's kernel.
 
     It is made from text, as a dataclass's are. A closure over `*args` would be slower, and
     `torch.compile` would count the calls of every op as recompilations of one function.
     """
-    name, parameters = declared.__name__, ", ".join(formula.parameters)
+    declared, parameters = inspect.unwrap(getattr(owner, name)), ", ".join(formula.parameters)
+    if list(inspect.signature(declared).parameters)[1:] != list(formula.parameters):
+        raise TypeError(
+            f"{owner.__name__} must declare {name}({parameters}), as its formula has it"
+        )
     scope = {"kernel": kernel(formula)}
     exec(f"def {name}(self, {parameters}): return kernel({parameters})", scope)
     method = scope[name]
-    method.__defaults__, method.__module__ = declared.__defaults__, owner.__module__
-    method.__qualname__ = f"{owner.__name__}.{name}"
-    takes = zip(formula.parameters, formula.inputs, strict=True)
-    shapes = ", ".join(f"{n} {describe(shape)}" for n, shape in takes)
-    shapes += " -> " + ", ".join(map(describe, formula.outputs))
-    method.__doc__ = f"{inspect.getdoc(declared)}\n\n{shapes}\n\n{inspect.getdoc(owner)}"
+    method.__defaults__, method.__annotations__ = declared.__defaults__, declared.__annotations__
+    method.__module__, method.__qualname__ = owner.__module__, f"{owner.__name__}.{name}"
+    method.__doc__ = _help(owner, declared, formula)
     return method
 
 
 class Fused(HomogeneousSpace):
-    """A subclass that gives itself a `name` gets that family's ops as methods.
+    """A subclass that gives itself a `name` gets that family's kernels for its `declared` methods.
 
     It has one instance, which bears the same name in the subclass's module.
     """
@@ -67,7 +80,7 @@ class Fused(HomogeneousSpace):
         cls._ops = Kernels(formulas)
         for op, declaration in declared.items():
             if not vars(declaration)["op"].called:
-                setattr(cls, op, _method(cls, declaration, formulas[op]))
+                setattr(cls, op, _method(cls, op, formulas[op]))
 
     def __init__(self) -> None:
         self._total_pull = self._summed("pull")

@@ -66,10 +66,24 @@ def _closed_under_products(basis: Tensor) -> Tensor:
 
 
 class MatrixGroup(Group):
-    """The connected group whose Lie algebra has the basis (dim, n, n).
+    """A Lie group of your own: the connected group of matrices whose Lie algebra has this basis.
 
-    It counts as compact if the basis is antisymmetric. `volume` is then its Haar volume in these
-    coordinates, which `log_prob` needs.
+    It has the ops of the built-in groups. They use `torch.linalg` in float64, so they need no
+    compiler and are far slower.
+
+    Args:
+        name: What messages and saved models call it.
+        basis: (dim, n, n). If these matrices are antisymmetric, the group counts as compact.
+        volume: A compact group's Haar volume in these coordinates, which `log_prob` needs.
+
+    Attributes:
+        basis: The basis, in float64.
+
+    Example:
+        >>> shears = liefm.MatrixGroup("shears", torch.tensor([[[0.0, 1.0], [0.0, 0.0]]]))
+        >>> shears.exp(torch.tensor([3.0]))
+        tensor([[1., 3.],
+                [0., 1.]])
     """
 
     def __init__(self, name: str, basis: Tensor, volume: float | None = None) -> None:
@@ -203,7 +217,10 @@ class MatrixGroup(Group):
         return self.retract(mean, step), step
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        """Except in SO(n), only elements that have a logarithm are recognised."""
+        """Which of the matrices x (..., n, n) are within `atol` of the group, as a mask (...).
+
+        Except in SO(n), only elements that have a logarithm are recognised.
+        """
         check_tensor(f"{self.name}.contains", "x", x, self.shape)
         atol = default_tolerance(x) if atol is None else atol
         x = x.double()
@@ -213,10 +230,10 @@ class MatrixGroup(Group):
         return error <= atol * x.abs().amax((-2, -1)).clamp(min=1.0)
 
     @guarded("matrix")
-    def normalize(self, x: Tensor) -> Tensor:
+    def normalize(self, m: Tensor) -> Tensor:
         if not self.compact:
-            return self.exp(self._log(x))
-        u, _, vh = torch.linalg.svd(x)
+            return self.exp(self._log(m))
+        u, _, vh = torch.linalg.svd(m)
         return u @ vh
 
     def _ad(self, v: Tensor) -> Tensor:

@@ -5,28 +5,67 @@ from torch import Tensor
 
 from liefm.geometry import averages
 from liefm.geometry.fused import FusedGroup
+from liefm.geometry.ops import declared
 from liefm.geometry.rotations import InQuaternions, Order, so2, so3, so3_wxyz, so3_xyzw, w_is_last
 
 
 class Motions(FusedGroup):
+    """A group whose elements turn and then translate.
+
+    Attributes:
+        rotations: The group of the rotation part.
+    """
+
     rotations: FusedGroup
 
-    def align(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The motion g that minimises the weighted sum of `|act(g, x) - y|^2`.
+    @declared
+    def from_parts(self, R: Tensor, t: Tensor) -> Tensor:
+        """The pose that turns by R, an element of `rotations`, and then moves by t.
 
-        x and y are (..., N, 3), or (..., N, 2) in the plane, and weights (..., N).
+        t is (..., 3), or (..., 2) in the plane. In `sim3`, R includes the scale.
+
+        Example:
+            >>> se2.from_parts(so2.identity(), torch.tensor([2.0, 3.0]))
+            tensor([[1., 0., 2.],
+                    [0., 1., 3.],
+                    [0., 0., 1.]])
+        """
+
+    @declared
+    def to_parts(self, g: Tensor) -> tuple[Tensor, Tensor]:
+        """The rotation R and the translation t of poses (..., *shape), as `from_parts` takes them."""
+
+    def align(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The motion g that best takes the points x to the points y (Kabsch's or Umeyama's fit).
+
+        It minimises the weighted sum of `|act(g, x) - y|^2`. x and y are (..., N, 3), or
+        (..., N, 2) in the plane, the weights are (..., N), and the result is (..., *shape).
+
+        Example:
+            >>> x = torch.randn(200, 3)
+            >>> sim3.align(x, 2 * x + 1).diagonal()
+            tensor([2.0000, 2.0000, 2.0000, 1.0000])
         """
         call = f"{self.name}.align"
         r, t, s = averages.align(
             call, self.rotations, x, y, weights, shift=True, scale=self is sim3
         )
+        assert t is not None
         return self.from_parts(r if s is None else s[..., None, None] * r, t)
 
 
 class SE2(Motions):
-    """Rigid motions of the plane: (..., 3, 3), with coordinates (x, y, angle)."""
+    """Rigid motions [[R, t], [0, 1]] of the plane: (..., 3, 3), with coordinates (x, y, angle)."""
 
     name, angular, rotations, _translations = "se2", (False, False, True), so2, 2
+
+    @declared
+    def exp(self, v: Tensor) -> Tensor:
+        """The poses (..., 3, 3) of the coordinates v (..., 3) = (x, y, angle in radians).
+
+        The pose drives along an arc, with the velocity (x, y) in its own frame. So its translation
+        is (x, y) only if the angle is 0. To give the translation itself, use `from_parts`.
+        """
 
 
 class SpatialMotions(Motions):
@@ -34,12 +73,39 @@ class SpatialMotions(Motions):
 
 
 class SE3(SpatialMotions):
-    """Rigid motions of space: (..., 4, 4), with coordinates (translation part, rotation vector)."""
+    """Rigid motions [[R, t], [0, 1]] of space: (..., 4, 4), with coordinates (translation part,
+    rotation vector)."""
 
     name, rotations = "se3", so3
 
+    @declared
+    def exp(self, v: Tensor) -> Tensor:
+        """The poses [[R, t], [0, 1]] (..., 4, 4) of the twists v (..., 6).
+
+        A twist is the translation part u and then the rotation vector w, in radians. R is
+        `so3.exp(w)` and t is `so3.left_jacobian(w) @ u`. To give t itself, use `from_parts`.
+
+        Example:
+            >>> se3.exp(torch.tensor([1.0, 2.0, 3.0, 0.0, 0.0, 0.0]))[:3, 3]
+            tensor([1., 2., 3.])
+        """
+
+    @declared
+    def log(self, g: Tensor) -> Tensor:
+        """The twists (..., 6) that `exp` takes to the poses g (..., 4, 4).
+
+        A twist is the translation part and then the rotation vector, whose length is at most pi.
+        """
+
     def quaternions(self, order: Order) -> "Poses":
-        """The same group on (..., 7): the translation, then a unit quaternion in this order."""
+        """The same group on (..., 7): the translation, and then a unit quaternion.
+
+        `order` is "xyzw" or "wxyz". The group has every op of `se3`, and the same coordinates.
+
+        Example:
+            >>> se3.quaternions("xyzw").identity()
+            tensor([0., 0., 0., 0., 0., 0., 1.])
+        """
         return se3_xyzw if w_is_last("se3.quaternions", order) else se3_wxyz
 
 
@@ -49,6 +115,13 @@ class Sim3(Motions):
 
     name, rotations, _translations = "sim3", so3, 3
     angular = (False,) * 3 + (True,) * 3 + (False,)
+
+    @declared
+    def exp(self, v: Tensor) -> Tensor:
+        """The similarities [[s R, t], [0, 1]] (..., 4, 4) of the coordinates v (..., 7).
+
+        Those are the translation part (3), the rotation vector (3) and log s.
+        """
 
     def _rough_mean(self, x: Tensor, weights: Tensor) -> Tensor:
         """Scales are averaged by their logarithms, so that the largest does not decide."""

@@ -16,12 +16,17 @@ from liefm.geometry.matrix import MatrixGroup, column, matvec, newton_step
 
 
 class Quotient(CosetSpace):
-    """G/H as the orbit of the vector `base`, whose stabiliser H must consist of rotations.
+    """A homogeneous space of your own: all the vectors (..., n) that `group` can take `base` to.
 
-    `lift(x)` gives any element that takes `base` to x, and need not be continuous. It is called
-    with float64 points. Horizontal means
-    orthogonal to H's algebra, and lengths at `base` are Euclidean. `volume` is a compact orbit's
-    total, which `log_prob` needs.
+    It has the ops of the built-in spaces, and is far slower. Lengths at `base` are Euclidean.
+
+    Args:
+        name: What messages and saved models call it.
+        group: A `MatrixGroup`. The elements that leave `base` fixed must be rotations.
+        base: The base point, (n,).
+        lift: A function that gives, for float64 points (..., n), any elements (..., n, n) that
+            take `base` to them. It need not be continuous.
+        volume: A compact space's total volume, which `log_prob` needs.
     """
 
     group: MatrixGroup
@@ -98,7 +103,7 @@ class Quotient(CosetSpace):
         return self.retract(x, self.generator(x, v))
 
     def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        """v is carried by the motion whose path is the geodesic."""
+        # v is carried by the motion whose path is the geodesic.
         return self.group.act(self.group.exp(self.generator(x, self.log(x, y))), v)
 
     def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,7 +129,7 @@ class Quotient(CosetSpace):
 
     @guarded("point point")
     def log(self, x: Tensor, y: Tensor) -> Tensor:
-        """Shoots from the base point at y as x sees it, by Newton steps of bounded length."""
+        # Shoots from the base point at y as x sees it, by Newton steps of bounded length.
         g = self._lift(x)
         seen = matvec(self.group._inverse(g), y)
         target, origin = seen.reshape(-1, *self.shape), self._origin(seen)

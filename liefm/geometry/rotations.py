@@ -12,6 +12,7 @@ from liefm.formulas.euler import SEQUENCES
 from liefm.geometry import averages
 from liefm.geometry.base import Size, batch_size
 from liefm.geometry.fused import FusedGroup
+from liefm.geometry.ops import declared
 
 Order = Literal["xyzw", "wxyz"]
 
@@ -28,17 +29,22 @@ class RotationMatrices(FusedGroup):
         self._sums = self._summed("moments")
 
     def align(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The rotation g that minimises the weighted sum of `|act(g, x) - y|^2`.
+        """The rotation g that best takes the vectors x to the vectors y (Wahba's problem).
 
-        x and y are (..., N, 3), or (..., N, 2) in the plane, and weights (..., N).
+        It minimises the weighted sum of `|act(g, x) - y|^2`. x and y are (..., N, 3), or
+        (..., N, 2) in the plane, the weights are (..., N), and the result is (..., *shape).
         """
         return averages.align(f"{self.name}.align", self, x, y, weights).rotation
 
 
 class SO2(RotationMatrices):
-    """Rotations of the plane: (..., 2, 2), with the angle (..., 1) as coordinate."""
+    """Rotations of the plane: (..., 2, 2), with the angle (..., 1) in radians as coordinate."""
 
     name, angular, _normals, volume = "so2", (True,), 1, 2 * math.pi
+
+    @declared
+    def exp(self, v: Tensor) -> Tensor:
+        """The matrices (..., 2, 2) that turn anticlockwise by the angles v (..., 1), in radians."""
 
     def _uniform(self, z: Tensor) -> Tensor:
         return self.exp(math.pi * torch.erf(z * math.sqrt(0.5)))
@@ -58,14 +64,20 @@ class SpatialRotations(FusedGroup):
         return SEQUENCES[sequence]
 
     def from_euler(self, angles: Tensor, sequence: str) -> Tensor:
-        """The rotation of (..., 3) angles in radians, in the order of `sequence`.
+        """The rotations of Euler angles (..., 3), in radians and in the order of `sequence`.
 
-        As in SciPy, "xyz" turns about the fixed axes and "XYZ" about the body's own.
+        As in SciPy, small letters such as "xyz" turn about the fixed axes, and capitals such as
+        "XYZ" about the body's own. Roll, pitch and yaw are "xyz".
+
+        Example:
+            >>> R = so3.from_euler(torch.tensor([0.1, 0.2, 0.3]), "xyz")
+            >>> so3.to_euler(R, "ZYX")
+            tensor([0.3000, 0.2000, 0.1000])
         """
         return self._ops.from_angles(angles, self._sequence("from_euler", sequence))
 
     def to_euler(self, g: Tensor, sequence: str) -> Tensor:
-        """The (..., 3) angles that `from_euler` takes. At gimbal lock the third is 0.
+        """The Euler angles (..., 3) that `from_euler` takes to g. At gimbal lock the third is 0.
 
         The outer two are in [-pi, pi]. The middle one is in [-pi/2, pi/2], or in [0, pi] if the
         first and third axes are the same.
@@ -78,22 +90,74 @@ class SO3(RotationMatrices, SpatialRotations):
 
     name = "so3"
 
+    @declared
+    def exp(self, v: Tensor) -> Tensor:
+        """The rotation matrices (..., 3, 3) of the rotation vectors v (..., 3).
+
+        A matrix turns about v by the length of v, in radians, following the right-hand rule. It
+        multiplies column vectors.
+
+        Example:
+            >>> R = so3.exp(torch.tensor([0.0, 0.0, math.pi / 3]))
+            >>> so3.act(R, torch.tensor([1.0, 0.0, 0.0]))
+            tensor([0.5000, 0.8660, 0.0000])
+        """
+
+    @declared
+    def log(self, g: Tensor) -> Tensor:
+        """The rotation vectors (..., 3) that `exp` takes to the matrices g (..., 3, 3).
+
+        Their length is at most pi. A half turn has two, and either may come. A matrix that is not
+        within about 5% of a rotation gives NaN: see `nearest`.
+        """
+
+    @declared
+    def from_6d(self, x: Tensor) -> Tensor:
+        """The rotations (..., 3, 3) whose first two rows are x (..., 6), after Gram-Schmidt.
+
+        This is the continuous form for a network's output, in PyTorch3D's order.
+        """
+
+    @declared
+    def to_6d(self, g: Tensor) -> Tensor:
+        """The first two rows of the matrices g (..., 3, 3), side by side: (..., 6)."""
+
     def quaternions(self, order: Order) -> "Quaternions":
-        """The same group on unit quaternions (..., 4), in the order "xyzw" or "wxyz"."""
+        """The same group on unit quaternions (..., 4), in the order "xyzw" or "wxyz".
+
+        It has every op of `so3`, and the same coordinates.
+
+        Example:
+            >>> so3.quaternions("wxyz").exp(torch.tensor([0.0, 0.0, math.pi / 2]))
+            tensor([0.7071, 0.0000, 0.0000, 0.7071])
+        """
         return so3_xyzw if w_is_last("so3.quaternions", order) else so3_wxyz
 
     def from_quaternion(self, q: Tensor, *, order: Order) -> Tensor:
-        """(..., 4) -> (..., 3, 3). q may have any length but 0."""
+        """The rotations (..., 3, 3) of quaternions q (..., 4), which may have any length but 0.
+
+        `order` is "xyzw", as in SciPy and ROS, or "wxyz", as in PyTorch3D.
+        """
         last = w_is_last("so3.from_quaternion", order)
         return self._ops.from_xyzw(q) if last else self._ops.from_wxyz(q)
 
     def to_quaternion(self, g: Tensor, *, order: Order) -> Tensor:
-        """(..., 3, 3) -> (..., 4), of unit length and with w >= 0."""
+        """The unit quaternions (..., 4), with w >= 0, of the rotations g (..., 3, 3).
+
+        `order` is "xyzw", as in SciPy and ROS, or "wxyz", as in PyTorch3D.
+
+        Example:
+            >>> so3.to_quaternion(so3.identity(), order="xyzw")
+            tensor([0., 0., 0., 1.])
+        """
         last = w_is_last("so3.to_quaternion", order)
         return self._ops.to_xyzw(g) if last else self._ops.to_wxyz(g)
 
     def nearest(self, m: Tensor) -> Tensor:
-        """The rotation nearest to any 3 x 3 matrix. It is this group's `normalize`."""
+        """The rotation nearest to any matrix m (..., 3, 3), by the sum of squared entries.
+
+        This is the special orthogonal Procrustes problem, and the same as `normalize`.
+        """
         return self.normalize(check_tensor("so3.nearest", "m", m, self.shape))
 
     def igso3(
@@ -103,9 +167,15 @@ class SO3(RotationMatrices, SpatialRotations):
         *,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """Samples of the heat kernel about the identity, whose logarithm tends to N(0, sigma^2 I).
+        """Random rotations (*size, 3, 3) about the identity, from the isotropic normal law IGSO(3).
 
-        The batch shape is `size`, or sigma's. A tensor sigma gives the dtype and the device.
+        For a small sigma, in radians, their logarithms are N(0, sigma^2 I). For a large one they
+        are uniform. sigma may differ by element, and has no gradient. If it is a tensor, it gives
+        the dtype, the device and the default `size`.
+
+        Example:
+            >>> so3.igso3(torch.linspace(0.1, 1.5, 8)).shape
+            torch.Size([8, 3, 3])
         """
         if not isinstance(sigma, Tensor):
             sigma = torch.full((), float(sigma), device=generator.device if generator else None)
@@ -129,13 +199,29 @@ so2, so3 = SO2(), SO3()
 
 
 class InQuaternions(FusedGroup):
-    """Another form of the group `matrices`, with the same coordinates. q and -q are one element."""
+    """Another form of a group of matrices, with the same coordinates. q and -q are one element.
+
+    Attributes:
+        matrices: That group.
+        order: Where w stands in a quaternion: "xyzw" or "wxyz".
+    """
 
     matrices: FusedGroup
     order: Order
 
+    @declared
+    def to_matrix(self, g: Tensor) -> Tensor:
+        """The same elements as matrices: (..., 3, 3) for rotations, and (..., 4, 4) for poses."""
+
+    @declared
+    def from_matrix(self, m: Tensor) -> Tensor:
+        """Matrices in this form, with w >= 0: (..., 4) for rotations, and (..., 7) for poses."""
+
     def align(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The g that minimises the weighted sum of `|act(g, x) - y|^2`, for (..., N, 3) points."""
+        """The element g that best takes the points x to the points y, both (..., N, 3).
+
+        It minimises the sum of `|act(g, x) - y|^2`, with the weights (..., N).
+        """
         return self.from_matrix(self.matrices.align(x, y, weights))
 
     def _identity(self, dtype: torch.dtype, device: torch.device | str | None) -> Tensor:
@@ -149,11 +235,9 @@ class Quaternions(InQuaternions, SpatialRotations):
     matrices = so3
 
     def to_matrix(self, g: Tensor) -> Tensor:
-        """(..., 4) -> (..., 3, 3): the same rotation as an element of `so3`."""
         return self.adjoint(g)
 
     def from_matrix(self, m: Tensor) -> Tensor:
-        """(..., 3, 3) -> (..., 4): an element of `so3` in this form, with w >= 0."""
         return so3.to_quaternion(m, order=self.order)
 
     def _uniform(self, z: Tensor) -> Tensor:

@@ -7,16 +7,21 @@ from torch import Tensor
 
 from liefm.geometry.fused import FusedSpace
 from liefm.geometry.groups import sl2, so3
+from liefm.geometry.ops import declared
 
 
 class Sphere(FusedSpace):
-    """Unit vectors (..., 3), as SO(3)/SO(2)."""
+    """The sphere SO(3)/SO(2). Points are unit vectors (..., 3), and the base point is (0, 0, 1)."""
 
     name, group, base, dim, compact, _normals = "sphere", so3, (0.0, 0.0, 1.0), 2, True, 3
     volume = 4 * math.pi
 
     def frame(self, x: Tensor) -> Tensor:
         return self.lift(x).mT[..., :2, :]
+
+    @declared
+    def normalize(self, x: Tensor) -> Tensor:
+        """The direction (..., 3) of a vector of any length but 0."""
 
     def _uniform(self, z: Tensor) -> Tensor:
         return self.normalize(z)
@@ -26,7 +31,8 @@ class Sphere(FusedSpace):
 
 
 class HalfPlane(FusedSpace):
-    """Points (..., 2) with y > 0, as SL(2)/SO(2), with the hyperbolic metric."""
+    """The hyperbolic plane SL(2)/SO(2). Points (..., 2) are (x, y) with y > 0, and the base point
+    is (0, 1)."""
 
     name, group, base, dim, compact = "half_plane", sl2, (0.0, 1.0), 2, False
 
@@ -34,7 +40,7 @@ class HalfPlane(FusedSpace):
         return torch.diag_embed(x[..., 1:].expand_as(x))
 
     def exp_volume(self, v: Tensor) -> Tensor:
-        """`sinh(r) / r`, whose square is the group's for the symmetric matrix of size r."""
+        # This is sinh(r) / r, whose square is the group's for the symmetric matrix of size r.
         return sl2.exp_volume(torch.cat([v, v[..., 1:]], -1)).sqrt()
 
 
