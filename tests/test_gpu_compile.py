@@ -64,8 +64,7 @@ def test_the_chosen_kernels_compile_without_spills():
 def test_the_chosen_kernels_have_every_operation(precision):
     steps = [PASSES[name.split(":")[0]] for name in CHOSEN if f":{precision.bits}:" in name]
     used = {node.op for step in steps for node in build(step, precision).steps}
-    variant = triton.Variant(steps[0], precision, (), 1, False, triton.Tuning())
-    assert used >= triton._spellings(variant).keys()
+    assert used >= triton.spellings(precision).keys()
 
 
 def test_strided_summed_and_number_operands_compile():

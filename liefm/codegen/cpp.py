@@ -13,7 +13,7 @@ from liefm.formulas.family import Family, Shape
 from liefm.formulas.scalar import DOUBLE, SINGLE, Scalar
 
 _TYPES = {"float": SINGLE, "double": DOUBLE}
-_SPELLINGS = INFIX | {
+SPELLINGS = INFIX | {
     "where": "select({}, {}, {})",
     "fma": "fused({}, {}, {})",
     "sqrt": "root({})",
@@ -28,7 +28,7 @@ _LONGEST, _PART = 1500, 400
 _MOST_IN_REGISTERS = 200  # entries of all operands: more are transposed into memory
 
 
-def _constant(value: float) -> str:
+def constant(value: float) -> str:
     return f"splat<T>({repr(value).replace('nan', 'not_a_number').replace('inf', 'infinity')})"
 
 
@@ -57,7 +57,7 @@ def _store(step: Pass) -> str:
 
 def _statements(step: Pass, program: Program, way: int) -> list[str]:
     suffix, index = "ab"[way], f"i + {way} * lanes<T>"
-    speller = Speller(_SPELLINGS | {"input": f"{suffix}_in{{}}.at[{{}}]"}, _constant, suffix)
+    speller = Speller(SPELLINGS | {"input": f"{suffix}_in{{}}.at[{{}}]"}, constant, suffix)
     lines = [
         f"const auto {suffix}_in{i} = load{_load_shape(step.inputs[i])}(p{i}, {index});"
         for i in _inputs_read(program)
@@ -69,7 +69,7 @@ def _statements(step: Pass, program: Program, way: int) -> list[str]:
     return lines
 
 
-def _is_truth(node: Scalar) -> bool:
+def is_truth(node: Scalar) -> bool:
     while node.op in ("where", "detach"):
         node = node.args[-1]
     return node.op in ("lt", "le", "and", "or")
@@ -93,7 +93,7 @@ def _in_parts(step: Pass, program: Program) -> tuple[list[str], list[str]]:
         for k, node in enumerate(entries):
             places.setdefault(node, {}).setdefault(i, []).append(k)
 
-    speller = Speller(_SPELLINGS | {"input": "f.operand{}.at[{}]"}, _constant)
+    speller = Speller(SPELLINGS | {"input": "f.operand{}.at[{}]"}, constant)
     functions, kept = [], 0
     for n, part in enumerate(parts):
         functions.append(f"LIEFM_APART void part{n}(Frame& f) {{")
@@ -104,7 +104,7 @@ def _in_parts(step: Pass, program: Program) -> tuple[list[str], list[str]]:
             functions += [_assignments(i, at, name) for i, at in places.get(node, {}).items()]
             if last_use.get(node, n) > n and node.op not in LEAVES:
                 functions.append(f"  f.kept[{kept}] = Vec<T>({name});")
-                later[node] = f"Truth<T>(f.kept[{kept}])" if _is_truth(node) else f"f.kept[{kept}]"
+                later[node] = f"Truth<T>(f.kept[{kept}])" if is_truth(node) else f"f.kept[{kept}]"
                 kept += 1
         speller.names.update(later)
         functions.append("}")
@@ -150,7 +150,7 @@ def library_source(step: Pass, double: bool) -> str:
     """The source of a shared library that exports one body, as `liefm_version`."""
     scalar = "double" if double else "float"
     exported = f'extern "C" const Version liefm_version = {step.symbol}_{scalar}::version;'
-    return _source("ports.h", [*_version(step, scalar), exported])
+    return translation_unit("ports.h", [*_version(step, scalar), exported])
 
 
 def _family_source(family: Family) -> str:
@@ -161,12 +161,12 @@ def _family_source(family: Family) -> str:
         versions = ", ".join(f"{step.symbol}_{scalar}::version" for scalar in _TYPES)
         rows.append(f'  {{"{step.symbol}", {versions}}},')
     table = [f"extern const Entry {family.name}_entries[] = {{", *rows, "  {},", "};"]
-    return _source("ports.h", [*bodies, *table])
+    return translation_unit("ports.h", [*bodies, *table])
 
 
 def _index_source() -> str:
     tables = [f"{family.name}_entries" for family in FAMILIES]
-    return _source(
+    return translation_unit(
         "halves.h",
         [
             *(f"extern const Entry {table}[];" for table in tables),
@@ -177,7 +177,7 @@ def _index_source() -> str:
     )
 
 
-def _source(header: str, lines: list[str]) -> str:
+def translation_unit(header: str, lines: list[str]) -> str:
     top = ["// Generated from liefm/formulas. Do not edit.", f'#include "{header}"']
     return "\n".join([*top, "namespace liefm::LIEFM_ISA {", *lines, "}", ""])
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 from liefm.codegen.printing import INFIX, spell
 from liefm.codegen.program import Pass, build
@@ -74,8 +75,8 @@ class Variant:
         return names
 
 
-def _spellings(variant: Variant) -> dict[str, str]:
-    p, dtype = variant.precision, variant.dtype
+def spellings(p: Precision) -> dict[str, str]:
+    dtype = f"tl.float{p.bits}"
     integer, single = f"tl.int{p.bits}", p.bits == 32
     biased = f"({{}}.to(tl.int32) + {p.bias}).to({integer})"
     return INFIX | {
@@ -92,6 +93,11 @@ def _spellings(variant: Variant) -> dict[str, str]:
     }
 
 
+def constant(p: Precision, value: float) -> str:
+    # A bare literal would be rounded to float32 in comparisons, `tl.where` and `tl.fma`.
+    return f'tl.full([BLOCK], float("{value!r}"), tl.float{p.bits})'
+
+
 def _width(entries: int) -> int:
     return 1 << (entries - 1).bit_length()
 
@@ -106,20 +112,20 @@ def _tiles(i: int, entries: int) -> Iterator[tuple[range, str, str]]:
         yield range(start, start + count), pointers, mask
 
 
-def _joined(values: Sequence[str]) -> str:
+def joined(values: Sequence[str]) -> str:
     if len(values) == 1:
         return values[0]
-    return f"tl.join({_joined(values[::2])}, {_joined(values[1::2])})"
+    return f"tl.join({joined(values[::2])}, {joined(values[1::2])})"
 
 
-def _split(tile: str, names: Sequence[str]) -> list[str]:
+def split(tile: str, names: Sequence[str]) -> list[str]:
     if len(names) == 1:
         return [f"{names[0]} = {tile}"]
     even, odd = f"{tile}e", f"{tile}o"
     return [
         f"{even}, {odd} = tl.split({tile})",
-        *_split(even, names[::2]),
-        *_split(odd, names[1::2]),
+        *split(even, names[::2]),
+        *split(odd, names[1::2]),
     ]
 
 
@@ -151,7 +157,7 @@ def _load(variant: Variant, i: int, by_tiles: bool) -> list[str]:
             tile, shape = f"tile{i}_{held.start}", ["BLOCK", *"2" * (len(held) - 1).bit_length()]
             loaded = f"tl.load({pointers}, mask={mask}){widened}"
             lines.append(f"{tile} = tl.reshape({loaded}, [{', '.join(shape)}])")
-            lines += _split(tile, [f"in{i}_{held.start + k}" for k in range(_width(len(held)))])
+            lines += split(tile, [f"in{i}_{held.start + k}" for k in range(_width(len(held)))])
         return lines
     lines, offsets = _entry_offsets(variant, i)
     return lines + [
@@ -170,7 +176,7 @@ def _store(variant: Variant, i: int, values: list[str]) -> list[str]:
         lines = []
         for held, pointers, mask in _tiles(i, len(values)):
             width = _width(len(held))
-            tile = _joined((values[held.start : held.stop] * 2)[:width])
+            tile = joined((values[held.start : held.stop] * 2)[:width])
             lines.append(f"tl.store({pointers}, tl.reshape({tile}, [BLOCK, {width}]), mask={mask})")
         return lines
     lines, offsets = _entry_offsets(variant, i)
@@ -207,13 +213,8 @@ def _indices(variant: Variant) -> list[str]:
 
 def source(variant: Variant) -> str:
     """A function `variant.step.symbol(*operands, *outputs, *integers, BLOCK)`, less unused outputs."""
-
-    def constant(value: float) -> str:
-        # A bare literal would be rounded to float32 in comparisons, `tl.where` and `tl.fma`.
-        return f'tl.full([BLOCK], float("{value!r}"), {variant.dtype})'
-
-    step = variant.step
-    assignments, outputs = spell(build(step, variant.precision), _spellings(variant), constant)
+    step, p = variant.step, variant.precision
+    assignments, outputs = spell(build(step, p), spellings(p), partial(constant, p))
     pointers = [
         f"p{i}: {variant.dtype}" if pattern == Pattern.NUMBER else f"p{i}"
         for i, pattern in enumerate(variant.patterns)

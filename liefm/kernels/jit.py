@@ -66,18 +66,14 @@ def cache_folder() -> Path:
     return folder
 
 
-def _load(path: Path) -> int:
-    return ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), "liefm_version"))
-
-
-def _cached(folder: Path, key: str) -> int:
+def _cached(folder: Path, key: str) -> ctypes.CDLL | None:
     for path in folder.glob(f"{key}-*.so"):
         with suppress(OSError):
             if path.stem == f"{key}-{_digest(path.read_bytes())}":
                 path.touch()
-                return _load(path)
+                return ctypes.CDLL(str(path))
             path.unlink()
-    return 0
+    return None
 
 
 def _forget_oldest(folder: Path) -> None:
@@ -93,7 +89,7 @@ def _forget_oldest(folder: Path) -> None:
                 shutil.rmtree(path)
 
 
-def _compile(compiler: str, options: list[str], source: str, folder: Path, key: str) -> int:
+def _compile(compiler: str, options: list[str], source: str, folder: Path, key: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         built = Path(scratch, "body.so")
         command = [
@@ -108,24 +104,23 @@ def _compile(compiler: str, options: list[str], source: str, folder: Path, key: 
         subprocess.run(command, input=source.encode(), capture_output=True, check=True)
         # Renaming is atomic, so processes that race each leave a whole library.
         path = built.replace(folder / f"{key}-{_digest(built.read_bytes())}.so")
-    address = _load(path)
+    library = ctypes.CDLL(str(path))
     _forget_oldest(folder)
-    return address
+    return library
 
 
 _broken_compilers: set[str] = set()
 
 
-@cache
-def compile_body(step: Pass, instruction_set: str, flags: str, double: bool) -> int:
-    """The address of the body's `Version`, or 0 if it cannot be compiled. The caller is C++."""
-    source, folder = library_source(step, double), cache_folder()
+def compile_library(source: str, instruction_set: str, flags: str) -> ctypes.CDLL | None:
+    """The source as a loaded library, or None, with a warning, if it cannot be compiled."""
+    folder = cache_folder()
     options = [*_OPTIONS, *flags.split(), f"-DLIEFM_ISA={instruction_set}"]
     system = [platform.system(), platform.machine()]
     key = _digest("\n".join([*system, _headers(), *options, source]).encode())
     compiler = os.environ.get("CXX") or "c++"
-    if (address := _cached(folder, key)) or compiler in _broken_compilers:
-        return address
+    if (library := _cached(folder, key)) or compiler in _broken_compilers:
+        return library
     try:
         return _compile(compiler, options, source, folder, key)
     except (OSError, subprocess.CalledProcessError) as error:
@@ -136,4 +131,11 @@ def compile_body(step: Pass, instruction_set: str, flags: str, double: bool) -> 
             "are not prebuilt will run op by op, which is far slower. Install g++ or clang++, or "
             "set CXX to a C++20 compiler."
         )
-        return 0
+        return None
+
+
+@cache
+def compile_body(step: Pass, instruction_set: str, flags: str, double: bool) -> int:
+    """The address of the body's `Version`, or 0 if it cannot be compiled. The caller is C++."""
+    library = compile_library(library_source(step, double), instruction_set, flags)
+    return ctypes.addressof(ctypes.c_char.in_dll(library, "liefm_version")) if library else 0
