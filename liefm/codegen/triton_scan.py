@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from liefm.codegen.printing import spell
 from liefm.codegen.program import Pass, build
-from liefm.codegen.triton import Tuning, Variant, _spellings
+from liefm.codegen.triton import spellings
 from liefm.formulas.scalar import Precision
 
 
@@ -48,8 +48,8 @@ class ScanVariant(NamedTuple):
         return [f"{', '.join(self.names(name))} = {', '.join(values)}"]
 
     def body(self) -> tuple[list[str], list[list[str]]]:
-        spellings = _spellings(Variant(self.step, self.precision, (), 1, False, Tuning()))
-        assignments, outputs = spell(build(self.step, self.precision), spellings, self.constant)
+        program = build(self.step, self.precision)
+        assignments, outputs = spell(program, spellings(self.precision), self.constant)
         return [f"{name} = {expression}" for name, expression in assignments], outputs
 
 
