@@ -1,11 +1,13 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from flows import blobs, small
 from torch.testing import assert_close
 
 import liefm
-from liefm import half_plane, se3, so2, so3, sphere
+from liefm import se3, so2, sphere
 from liefm.cli import main
 from liefm.flows.sample.sampler import Sampler
 from liefm.paper.boards import BOARDS
@@ -74,16 +76,6 @@ def test_board_scores(board):
     assert board.score(everywhere) == pytest.approx((0.5, 0.5), abs=0.01)
 
 
-@pytest.mark.parametrize("space", [sphere, half_plane, so3], ids=str)
-def test_plots_take_any_title(space, folder):
-    flow = small(space, width=8)
-    liefm.plot.samples(space, flow.sample(100), "samples.svg", r"$\not math$")
-    liefm.plot.density(flow, "density.svg", r"$\not math$", rows=4)
-    assert all(
-        r"$\not math$" in (folder / f"{name}.svg").read_text() for name in ("samples", "density")
-    )
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -92,13 +84,14 @@ def test_plots_take_any_title(space, folder):
         ("fit points.csv --space sphere -o nowhere/m", "nowhere/m: No such file"),
         ("fit points.csv --space sphere -o .", "Not a regular file"),
         ("fit points.csv --space sphere -o points.csv", "named twice"),
-        ("fit points.csv --space torus -o m", "invalid choice"),
+        ("fit points.csv --space cube -o m", "invalid choice"),
         ("fit points.csv --space sphere -o m --device gpu", "--device gpu cannot be used"),
         ("sample points.csv -n 1 -o x.npy", "points.csv is truncated, or not a safetensors file"),
         ("sample model -n 0 -o x.npy", "must be a whole number of at least 1"),
-        ("sample model -n 1 -o x.txt", "must end in .npy or .csv"),
+        ("sample model -n 1 -o x.txt", "must end in .npy or .csv or .tsv"),
         ("sample model -n 1 -o x.npy --plot x.doc", "a plot's name must end in"),
         ("sample model -n 1 -o x.npy --plot x.pgf", "a plot's name must end in"),
+        ("fit points.csv --space sphere -o m --plot x.doc", "a plot's name must end in"),
         ("sample model -n 1 -o x.txt --format tum", "sphere has no format 'tum'"),
         ("sample model -n 1 -o x.npy --context 1", "takes no context"),
         ("score model points.csv --steps 1000000000", "must be at most"),
@@ -200,6 +193,34 @@ def test_context(run, folder, capsys):
     assert run("score m out.csv --steps 8")["nll"] < 0.5  # the two modes together would give more
     assert main(["sample", "m", "-n", "1", "-o", "x.npy"]) == 1
     assert "--context 'Year=1.5,k=1.5'" in capsys.readouterr().err
+
+
+def test_torsions_come_back_as_the_file_has_them(run, folder):
+    angles = (torch.tensor([300.0, 2.0]) + 8 * torch.randn(300, 2)) % 360
+    rows = (f"r{i}\t{phi}\t{psi}\n" for i, (phi, psi) in enumerate(angles.tolist()))
+    (folder / "in.tsv").write_text("residue\t$phi\tpsi$\n" + "".join(rows))
+    run("fit in.tsv --space torus -o m --steps 5 --plot loss.svg")
+    run("sample m -n 300 --steps 2 -o out.tsv --plot out.svg")
+    assert (folder / "out.tsv").read_text().startswith("$phi\tpsi$\n")
+    phi, psi = np.loadtxt("out.tsv", skiprows=1).T
+    assert np.median(phi) == pytest.approx(300, abs=3)
+    assert 0 <= psi.min() < 5 < 355 < psi.max() <= 360
+    assert "$phi (°)" in (folder / "out.svg").read_text()
+    assert "Training of m" in (folder / "loss.svg").read_text()
+    expected = -liefm.load("m").log_prob(angles.deg2rad(), steps=2).mean().item()
+    assert run("score m in.tsv --steps 2")["nll"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_model_of_the_torus_of_matrices_still_works(run, folder):
+    model = Path(__file__).parent / "fixtures" / "v1" / "torus.safetensors"
+    flow = liefm.load(shutil.copy(model, "old"))
+    run("sample old -n 20 --steps 2 -o out.csv")
+    points = liefm.data.read("out.csv", flow.space)
+    assert_close(points, flow.sample(20, 2, seed=0))
+    np.savetxt("angles.txt", so2.log(points)[..., 0])
+    expected = pytest.approx(-flow.log_prob(points, steps=2).mean().item(), abs=1e-4)
+    assert run("score old out.csv --steps 2")["nll"] == expected
+    assert run("score old angles.txt --steps 2")["nll"] == expected
 
 
 def test_far_poses_keep_their_digits_from_file_to_file(run):

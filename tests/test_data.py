@@ -328,8 +328,8 @@ def test_planar_poses(read, text):
     assert_close(read(text, se2), torch.tensor([[[0.0, -1, 1], [1, 0, 2], [0, 0, 1]]]))
 
 
-def test_torsions(read):
-    got = read("1abc\tG\t90\t-180\n", liefm.torus(2), angles="degrees")
+def test_torsions_as_a_power_of_so2(read):
+    got = read("1abc\tG\t90\t-180\n", liefm.Power(so2, 2), angles="degrees")
     assert_close(got, torch.tensor([[[[0.0, -1], [1, 0]], [[-1, 0], [0, -1]]]]))
 
 

@@ -12,7 +12,8 @@ from liefm.formulas.catalog import NAMED
 _COLUMNS = (
     "which columns hold the points, if their headings do not say: roles in file order "
     "(lon,lat or _,qx,qy,qz,qw), role=heading or role=number pairs (lat=north,lon=3), "
-    "the name of one body among several, or one of tum, euroc, kitti, xyzw, wxyz"
+    "the name of one body among several, or one of tum, euroc, kitti, xyzw, wxyz. "
+    "For torus and euclidean: headings (phi,psi), numbers (3-9) or new names (_,_,phi,psi)"
 )
 _EULER = (
     "the sequence of Euler angles: capitals (ZYX) turn about the moving axes, "
@@ -95,7 +96,11 @@ def parser() -> argparse.ArgumentParser:
     fit = command("fit", "train a flow on a file of points", "training steps")
     data(fit, "columns of numbers to condition on, by heading or by number from 1")
     fit.add_argument(
-        "--space", required=True, choices=NAMED, type=lambda s: s.lower().replace("-", "_")
+        "--space",
+        required=True,
+        choices=[*NAMED, "torus", "euclidean"],
+        type=lambda s: s.lower().replace("-", "_"),
+        help="torus and euclidean take their size from the file",
     )
     output(fit, "MODEL", "the model to write; MODEL.checkpoint holds the run until it ends")
     methods = ["invariant", "group", "coordinates", "algebra", "ambient"]
@@ -105,13 +110,14 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--resume", action="store_true", help="continue from the checkpoint, if there is one"
     )
+    fit.add_argument("--plot", type=Path, metavar="PICTURE", help="also draw the loss curves")
 
     sample = command("sample", "draw points from a model", "midpoint steps (default 20)")
     model(sample)
     sample.add_argument(
         "-n", type=_whole(1), required=True, help="how many points, for each context"
     )
-    output(sample, "FILE", ".npy or .csv; .txt or .tum for TUM poses")
+    output(sample, "FILE", ".npy, .csv or .tsv; .txt or .tum for TUM poses")
     sample.add_argument("--format", choices=["tum", "quaternion", "latlon"], help=_FORMAT)
     context_values(sample)
     sample.add_argument(

@@ -19,14 +19,14 @@ from tqdm.auto import tqdm
 import liefm
 from liefm.cli import context
 from liefm.cli.messages import printable
-from liefm.data import Dataset
+from liefm.data import Dataset, Layout
 from liefm.data.writing import Output
 from liefm.files import claiming
 from liefm.flows import distributed
 from liefm.flows.conditions import Conditions
 from liefm.flows.density.likelihood import require_density
 from liefm.flows.sample.sampler import Sampler
-from liefm.geometry import BUILT_IN, Space
+from liefm.geometry import Space
 from liefm.kernels import backend
 
 Report = tuple[dict[str, Any], str] | None
@@ -67,11 +67,19 @@ def _claimed(device: torch.device, *outputs: Path | None) -> Iterator[bool]:
         yield writes
 
 
+def _require_picture(path: Path, space: Space | None = None) -> None:
+    from liefm.plot.pictures import require_picture  # Matplotlib takes a while to import
+
+    require_picture(path, space)
+
+
 def _steps(arguments: Namespace) -> dict[str, Any]:
     return {} if arguments.steps is None else {"steps": arguments.steps}
 
 
-def _read(arguments: Namespace, space: Space, columns: str | list[str]) -> Dataset:
+def _read(
+    arguments: Namespace, space: Space | str, columns: str | list[str], layout: Layout | None = None
+) -> Dataset:
     return liefm.data.read_dataset(
         arguments.data,
         space,
@@ -81,6 +89,7 @@ def _read(arguments: Namespace, space: Space, columns: str | list[str]) -> Datas
         angles=arguments.angles,
         euler=arguments.euler,
         skip_bad_rows=arguments.skip_bad_rows,
+        layout=layout,
     )
 
 
@@ -96,15 +105,20 @@ def _account(data: Dataset) -> dict[str, Any]:
 
 def fit(arguments: Namespace) -> Report:
     device, output, start = _device(arguments.device), arguments.output, time.perf_counter()
-    checkpoint, space = Path(f"{output}.checkpoint"), BUILT_IN[arguments.space]
-    _require_distinct(arguments.data, output, checkpoint)
-    with _claimed(device, output) as writes:
-        data = _read(arguments, space, arguments.context or [])
+    checkpoint, picture = Path(f"{output}.checkpoint"), arguments.plot
+    _require_distinct(arguments.data, output, checkpoint, picture)
+    with _claimed(device, output, picture) as writes:
+        if picture and writes:
+            _require_picture(picture)
+        data = _read(arguments, arguments.space, arguments.context or [])
+        space = data.space
         if writes and not arguments.json:
             print(printable(f"{arguments.data}: read {data.summary}"), flush=True)
         flow = liefm.Flow(space, arguments.method, context=len(data.context_names)).to(device)
         if data.context_names:
             flow.notes["context"] = list(data.context_names)
+        if data.layout:
+            flow.notes |= data.layout.to_notes()
         try:
             history = liefm.fit(
                 flow,
@@ -122,6 +136,8 @@ def fit(arguments: Namespace) -> Report:
             return None
         flow.save(output)
         checkpoint.unlink(missing_ok=True)
+        if picture:
+            liefm.plot.losses(history, picture, f"Training of {printable(output.name)}")
     steps, seconds = len(history.losses), time.perf_counter() - start
     facts = {"model": str(output), "method": flow.method, "steps": steps, "seconds": seconds}
     return (
@@ -151,9 +167,10 @@ def sample(arguments: Namespace) -> Report:
         flow = liefm.load(arguments.model, device=device)
         given = context.values(flow, arguments.context)
         n = arguments.n * (1 if given is None else len(given))
-        output = Output(path, flow.space, n, arguments.format) if writes else None
+        layout = Layout.from_notes(flow.notes)
+        output = Output(path, flow.space, n, arguments.format, layout) if writes else None
         if picture and writes:
-            liefm.plot.require_plottable(flow.space, picture)
+            _require_picture(picture, flow.space)
         sampler = Sampler(
             flow,
             arguments.n,
@@ -173,7 +190,7 @@ def sample(arguments: Namespace) -> Report:
         output.write(_watched(chunks, n, kept if picture else None), columns)
         if picture:
             title = f"Samples of {printable(arguments.model.name)}"
-            liefm.plot.samples(flow.space, torch.cat(kept), picture, title)
+            liefm.plot.samples(flow.space, torch.cat(kept), picture, title, labels=layout)
     seconds = time.perf_counter() - start
     facts = {"output": str(path), "samples": n, "seconds": seconds}
     return facts, f"{path}: {n} points of {flow.space.name}, in {seconds:.1f} s"
@@ -185,7 +202,7 @@ def score(arguments: Namespace) -> Report:
     names = context.names_of(flow)
     if arguments.context and len(arguments.context.split(",")) != len(names):
         raise ValueError(f"--context must name the model's {len(names)} columns of context")
-    data = _read(arguments, flow.space, arguments.context or names)
+    data = _read(arguments, flow.space, arguments.context or names, Layout.from_notes(flow.notes))
     values = []
     for first in tqdm(range(0, len(data.points), _SCORED), desc="score", disable=None, leave=False):
         rows = slice(first, first + _SCORED)

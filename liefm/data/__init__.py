@@ -1,11 +1,13 @@
 """Points in and out of files.
 
 A text file passes through `text` (bytes to text), `records`, `parsing` (cells), `header`,
-`columns` and `units` (what the columns mean), `rows` (each record) and `collecting`.
+`columns` or `vectors` (which columns hold the points), `units`, `rows` (each record) and
+`collecting`.
 """
 
 from liefm.data.forms import from_lat_lon, to_lat_lon
+from liefm.data.layout import Layout
 from liefm.data.reading import Dataset, read, read_dataset
 from liefm.data.writing import write
 
-__all__ = ["Dataset", "from_lat_lon", "read", "read_dataset", "to_lat_lon", "write"]
+__all__ = ["Dataset", "Layout", "from_lat_lon", "read", "read_dataset", "to_lat_lon", "write"]

@@ -14,28 +14,30 @@ from liefm.data.table import HEAD_ROWS, Table
 from liefm.geometry import Space, se3, so3
 
 _NUMBERS = 2**20  # converted at a time, which bounds the working memory
+_WIDEST = 10_000  # columns
 
 
-def open_array(path: Path, space: Space) -> tuple[NDArray[Any], Table]:
+def open_array(path: Path, space: Space | None) -> tuple[NDArray[Any], Table]:
+    """With no `space`, the array must be a table. With one, it may also hold the points as such."""
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         raise ValueError(f"this is not a whole .npy file of numbers ({error})") from None
-    shape = array.shape[1:]
-    poses = space in (so3, se3) and shape in ((3, 4), (4, 4))
-    whole = shape == space.shape or poses
-    if array.dtype.kind not in "fiu" or not (whole or array.ndim in (1, 2)) or not array.size:
-        wanted = ", ".join(map(str, ("N", *space.shape)))
+    shape, headings = array.shape[1:], None
+    if space in (so3, se3) and shape in ((3, 4), (4, 4)):
+        headings = entry_names(shape)
+    elif space and shape == space.shape:
+        headings = point_names(space)
+    if array.dtype.kind not in "fiu" or not (headings or array.ndim in (1, 2)) or not array.size:
+        wanted = ", ".join(map(str, space.shape if space else ["columns"]))
         raise ValueError(
-            f"{space.name} takes real numbers of shape ({wanted}) or a table of them, "
+            f"the points must be real numbers of shape (N, {wanted}), or a table of them, "
             f"got {array.dtype} {array.shape}"
         )
     width = math.prod(shape)
-    if whole:
-        return array, Table(
-            width, [], list(point_names(space) if not poses else entry_names(shape))
-        )
-    if width > 10_000:
+    if headings:
+        return array, Table(width, [], list(headings))
+    if width > _WIDEST:
         raise ValueError(f"an array of shape {array.shape} does not have a point in each row")
     head = array[:HEAD_ROWS].reshape(-1, width).tolist()
     return array, Table(width, [list(map(repr, row)) for row in head])

@@ -35,16 +35,20 @@ class Collector:
         self._points: list[Tensor] = []
         self._context: list[Tensor] = []
 
-    def _require_radians(self, batch: Batch) -> None:
-        for k in (k for k, column in enumerate(self.columns) if column.assumed):
-            for i in np.flatnonzero(np.abs(batch.values[:, k]) > 2 * math.pi + ROUNDED)[:1]:
+    def _require_one_turn(self, batch: Batch) -> None:
+        """A larger angle puts a unit that was only assumed in doubt."""
+        for column, angles in zip(self.columns, batch.values.T, strict=False):
+            if not column.assumed:
+                continue
+            for i in np.flatnonzero(np.abs(angles) * column.factor > 2 * math.pi + ROUNDED)[:1]:
+                limit = "2 pi" if column.unit == "radians" else f"a full turn in {column.unit}"
                 raise ValueError(
-                    f"{self.place} {batch.places[i]}: the angle {batch.values[i, k]:g} is beyond "
-                    f"2 pi, and the file names no unit: set {ANGLES_OPTION}"
+                    f"{self.place} {batch.places[i]}: the angle {angles[i]:g} is beyond {limit}, "
+                    f"and the file names no unit: set {ANGLES_OPTION}"
                 )
 
     def add(self, batch: Batch) -> None:
-        self._require_radians(batch)
+        self._require_one_turn(batch)
         numbers, context = torch.from_numpy(batch.values).tensor_split([len(self.columns)], 1)
         rough = self.form.convert(numbers * numbers.new_tensor([c.factor for c in self.columns]))
         points, good = repaired(self.space, rough, self.dtype or torch.float32)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from liefm.geometry import Group, Power, Space, half_plane, se2, se3, sl2, so2, so3, sphere
+from liefm.geometry import Group, Power, Space, Torus, half_plane, se2, se3, sl2, so2, so3, sphere
 from liefm.geometry.base import ROUNDED
 
 
@@ -59,10 +59,16 @@ def entry_names(shape: tuple[int, ...], first: int = 0) -> tuple[str, ...]:
     return tuple(f"x{i + first}" for i in range(math.prod(shape)))
 
 
+def _angle_names(count: int) -> tuple[str, ...]:
+    return tuple(f"angle{i + 1}" for i in range(count))
+
+
 def point_names(space: Space) -> tuple[str, ...]:
     """The headings of a point's own entries."""
     if space in (sphere, half_plane):
         return tuple("xyz"[: space.shape[0]])
+    if isinstance(space, Torus):
+        return _angle_names(space.dim)
     return entry_names(space.shape)
 
 
@@ -187,6 +193,6 @@ def forms_of(space: Space, sequence: str | None = None) -> list[Form]:
     rule = "the matrix is in the group" if isinstance(space, Group) else "the point is on the space"
     forms = _entries(space.shape, rule)
     if isinstance(space, Power) and space.factor is so2:
-        angles = tuple(f"angle{i + 1}" for i in range(space.count))
+        angles = _angle_names(space.count)
         forms.append(Form("angles", angles, lambda c: so2.exp(c[..., None]), _FINITE, angles))
     return forms

@@ -212,7 +212,12 @@ def _skip_column_numbers(table: Table, first: _Row) -> None:
         table.sample = [["", *row[1:]] for row in table.sample]
 
 
-def _unnamed(candidates: dict[str, list[_Row]], wanted: Sequence[Recognises]) -> Table:
+def _could_be_names(names: Sequence[str]) -> bool:
+    """Whether a comment's words could head columns of any kind, as NumPy's `savetxt` writes them."""
+    return not any(not name or number(name) or UNIT.fullmatch(name.lower()) for name in names)
+
+
+def _unnamed(candidates: dict[str, list[_Row]], wanted: Sequence[Recognises], free: bool) -> Table:
     """Finds the rows by their numbers, and then looks above them for names."""
 
     def fit(separator: str) -> tuple[int, float]:
@@ -246,15 +251,17 @@ def _unnamed(candidates: dict[str, list[_Row]], wanted: Sequence[Recognises]) ->
         elif not row.comment:
             break
     for row, names in named:
-        if any(name_of(name).role or name.lower() in ("east", "north") for name in names):
+        known = any(name_of(name).role or name.lower() in ("east", "north") for name in names)
+        if known or (free and row is above[-1] and _could_be_names(names)):
             return _below_header(rows, separator, row, names)
     _skip_column_numbers(table, rows[len(above)])
     return table
 
 
-def find_table(text: str, wanted: Sequence[Recognises], familiar: Recognises) -> Table:
+def find_table(text: str, wanted: Sequence[Recognises], familiar: Recognises, free: bool) -> Table:
     """Each of `wanted`, the best first, says whether some cells name the columns that are looked
-    for. `familiar` says whether they at least name those of another space."""
+    for. `familiar` says whether they at least name those of another space. If they are `free`, the
+    columns may have any names."""
     head = _head(text)
     for export in _EXPORTS:
         if re.search(export.sign, head, re.MULTILINE):
@@ -268,4 +275,4 @@ def find_table(text: str, wanted: Sequence[Recognises], familiar: Recognises) ->
     if _CONTROL.search(text, 0, 256):
         raise ValueError("this is not text: save it as CSV, or as .npy")
     # Blanks part the words of any title, so with them the numbers must show where the rows start.
-    return _unnamed(candidates | {" ": _rows(head, " ")}, wanted)
+    return _unnamed(candidates | {" ": _rows(head, " ")}, wanted, free)

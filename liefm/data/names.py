@@ -54,6 +54,11 @@ def words(text: str) -> list[str]:
     return re.findall(r"°|[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", tidy(text)).lower())
 
 
+def without_unit(heading: str) -> str:
+    """The words that remain the same if a column changes its unit: "phi" for "Phi [deg]"."""
+    return " ".join(word for word in words(heading) if not UNIT.fullmatch(word)) or heading
+
+
 @lru_cache(4096)
 def role_of(word: str) -> str:
     """The role that a lower-case word names, or ""."""

@@ -1,6 +1,6 @@
 """Has Arrow parse records into cells and numbers.
 
-Arrow is imported on first use, as writing and plotting points do not need it.
+Arrow is imported on first use, as arrays and pictures do not need it.
 """
 
 from __future__ import annotations

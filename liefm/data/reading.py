@@ -1,7 +1,7 @@
 """Reads points from .npy and delimited text."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -11,17 +11,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from liefm.data import arrays, text
+from liefm.checks import check_choice
+from liefm.data import arrays, text, vectors
 from liefm.data.choice import OPTION, names_a_form
 from liefm.data.collecting import Collector
 from liefm.data.columns import choose, is_sequence, position
 from liefm.data.forms import forms_of
 from liefm.data.header import find_table
+from liefm.data.layout import Layout, require_fit
 from liefm.data.rows import Batch, Rows
 from liefm.data.table import Table
 from liefm.data.units import Column, measured
 from liefm.files import FilePath
-from liefm.geometry import BUILT_IN, Space, se2, se3, so3, sphere
+from liefm.geometry import BUILT_IN, Euclidean, Space, se2, se3, so3, sphere
 
 _SKIP_OPTION = "--skip-bad-rows (skip_bad_rows=True in Python)"
 _CONTEXT_OPTION = "--context (context= in Python)"
@@ -29,11 +31,17 @@ _CONTEXT_OPTION = "--context (context= in Python)"
 
 @dataclass(frozen=True)
 class Dataset:
-    """What was read from a file.
+    """What `read_dataset` found in a file.
 
-    `points` is (N, *space.shape). `context` is (N, len(context_names)) in float64, or None.
-    `summary` says in a line which columns and units were taken. The last two count the rows that
-    were left out.
+    Attributes:
+        points: (N, *space.shape).
+        context: (N, len(context_names)) in float64, or None if no context was asked for.
+        context_names: The headings of the context's columns, or else their numbers from 1.
+        summary: A line that says which columns and units were taken.
+        rows_without_coordinates: How many rows were left out because they hold no point.
+        bad_rows: How many rows were left out by `skip_bad_rows`.
+        space: The points' space. For "torus" and "euclidean", the file decided its size.
+        layout: On those two, the file's names, units and ranges. Otherwise None.
     """
 
     points: Tensor
@@ -42,26 +50,25 @@ class Dataset:
     summary: str
     rows_without_coordinates: int
     bad_rows: int
+    space: Space
+    layout: Layout | None
 
 
-def _find_table(start: str, space: Space, columns: str | None) -> Table:
-    own = forms_of(space)
+def _find_table(start: str, space: Space | None, names: Iterable[str]) -> Table:
+    """`names` are headings that the user expects. With no `space`, any others will do as well."""
     known = [form for other in (sphere, se2, so3, se3) for form in forms_of(other)]
-    named = {item.rpartition("=")[2].strip().lower() for item in (columns or "").split(",")}
+    named = {name.strip().lower() for name in names}
     named = {name for name in named if name and not name.isdecimal()}
 
     def by_user(cells: Sequence[str]) -> bool:
         return bool(named) and named <= {cell.lstrip("#% ").lower() for cell in cells}
 
-    return find_table(start, [partial(names_a_form, own), by_user], partial(names_a_form, known))
-
-
-def _label(table: Table, index: int) -> str:
-    return (table.headings[index] if table.headings else "") or str(index + 1)
+    wanted = (partial(names_a_form, forms_of(space) if space else []), by_user)
+    return find_table(start, wanted, partial(names_a_form, known), free=space is None)
 
 
 def _summary(table: Table, found: Collector, context: Sequence[str]) -> str:
-    labels = [_label(table, column.index) for column in found.columns]
+    labels = [table.label(column.index) for column in found.columns]
     listed = ", ".join(labels if len(labels) < 8 else [*labels[:2], "...", labels[-1]])
     units = " and ".join(dict.fromkeys(column.unit for column in found.columns if column.unit))
     backward = {"lat": ", with south positive", "lon": ", with west positive"}
@@ -93,14 +100,27 @@ def _warn_of_left_out(file: Path, found: Collector) -> None:
             warnings.warn(f"{file}: left out {what}, first on {rows.first}", stacklevel=3)
 
 
-def _check_options(space: Space | str, angles: str | None, euler: str | None) -> Space:
-    if angles not in (None, "degrees", "radians"):
-        raise ValueError(f'read: angles must be "degrees" or "radians", got {angles!r}')
+def _check_options(space: Space | str, angles: str | None, euler: str | None) -> None:
+    check_choice("read", "angles", angles, (None, "degrees", "radians"))
     if euler is not None and not is_sequence(euler):
         raise ValueError(f"read: euler must be a sequence such as ZYX or xyz, got {euler!r}")
-    if not isinstance(space, Space) and space not in BUILT_IN:
-        raise ValueError(f"read: space must be one of {', '.join(BUILT_IN)}, got {space!r}")
-    return space if isinstance(space, Space) else BUILT_IN[space]
+    if not isinstance(space, Space):
+        check_choice("read", "space", space, (*BUILT_IN, *vectors.KINDS))
+
+
+def _fixed_space(space: Space | str) -> Space | None:
+    """The space, unless it is one whose coordinates can have any names."""
+    if isinstance(space, str):
+        return BUILT_IN.get(space)
+    return None if isinstance(space, tuple(vectors.KINDS.values())) else space
+
+
+def _context_columns(table: Table, context: str | Sequence[str]) -> list[int]:
+    names = context.split(",") if isinstance(context, str) else context
+    indices = [position(name.strip(), table, _CONTEXT_OPTION) for name in names]
+    if len(set(indices)) < len(indices):
+        raise ValueError(f"{_CONTEXT_OPTION} names a column twice")
+    return indices
 
 
 def read_dataset(
@@ -113,47 +133,70 @@ def read_dataset(
     angles: str | None = None,
     euler: str | None = None,
     skip_bad_rows: bool = False,
+    layout: Layout | None = None,
 ) -> Dataset:
-    """`read`, with an account of what was read and left out.
+    """Reads a file as `read` does, and also tells what was read and what was left out.
 
-    `context` names further columns of numbers, by heading or by number from 1, as in "depth,mag".
+    The other arguments are those of `read`.
+
+    Args:
+        context: Further columns of numbers, by heading or by number from 1, as in "depth,mag".
+        layout: That of an earlier file of a torus or of Euclidean space. Its columns are taken
+            again, and its units apply if this file names none.
+
+    Example:
+        >>> _ = Path("torsions.csv").write_text("id,phi,psi\\n1,300,140\\n2,290,320\\n")
+        >>> found = liefm.data.read_dataset("torsions.csv", "torus")
+        >>> found.summary
+        '2 points from columns phi, psi, as angles in degrees'
+        >>> found.points.shape
+        torch.Size([2, 2])
     """
-    space, file = _check_options(space, angles, euler), Path(path)
-    names = context.split(",") if isinstance(context, str) else context
+    _check_options(space, angles, euler)
+    file, fixed = Path(path), _fixed_space(space)
+    if fixed and layout:
+        require_fit("read", layout, fixed)
     is_array = file.suffix.lower() == ".npy"
     try:
         with closing(text.blocks(file)) as blocks:
             if is_array:
-                array, table = arrays.open_array(file, space)
+                array, table = arrays.open_array(file, fixed)
             else:
-                table = _find_table(start := next(blocks, "\n"), space, columns)
-            indices = [position(name.strip(), table, _CONTEXT_OPTION) for name in names]
-            if len(set(indices)) < len(indices):
-                raise ValueError(f"{_CONTEXT_OPTION} names a column twice")
-            labels = tuple(_label(table, index) for index in indices)
-            choice = choose(space, table, columns, euler, taken=indices)
-            if set(indices) & set(choice.indices):
+                items = [item.rpartition("=")[2] for item in (columns or "").split(",")]
+                expected = layout.names if layout and not columns else items
+                table = _find_table(start := next(blocks, "\n"), fixed, expected)
+            taken = _context_columns(table, context)
+            if fixed:
+                choice = choose(fixed, table, columns, euler, taken)
+                form, own, holder = choice.form, measured(table, choice, angles), fixed
+            else:
+                chosen = vectors.choose(space, table, columns, angles, taken, layout)
+                # Angles are wrapped only at the end, once the file's own range has been seen.
+                form, own, holder = chosen.form, chosen.columns, Euclidean(chosen.space.dim)
+            indices = [column.index for column in own]
+            if set(taken) & set(indices):
                 raise ValueError(f"{_CONTEXT_OPTION} names a column of the points themselves")
-            own = measured(table, choice, angles)
+            labels = tuple(map(table.label, taken))
             if is_array:
-                batches = arrays.batches(array, [*choice.indices, *indices], len(own))
+                batches = arrays.batches(array, [*indices, *taken], len(own))
             else:
-                batches = Rows(table, own, list(map(Column, indices, labels))).batches(
-                    chain([start], blocks)
-                )
-            found = Collector(space, choice.form, own, dtype, "row" if is_array else "line")
+                rows = Rows(table, own, list(map(Column, taken, labels)))
+                batches = rows.batches(chain([start], blocks))
+            found = Collector(holder, form, own, dtype, "row" if is_array else "line")
             _collect(found, batches, skip_bad_rows)
             points = found.points()
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from None
     _warn_of_left_out(file, found)
     return Dataset(
-        points,
+        points if fixed else chosen.space.normalize(points),
         found.context(),
         labels,
         _summary(table, found, labels),
         found.without_coordinates.count,
         found.bad.count,
+        fixed or chosen.space,
+        None if fixed else chosen.layout(table, points),
     )
 
 
@@ -167,11 +210,26 @@ def read(
     euler: str | None = None,
     skip_bad_rows: bool = False,
 ) -> Tensor:
-    """The points in a file, as (N, *space.shape). docs/files.md lists the layouts and `columns`.
+    """The points in a .npy or text file, as (N, *space.shape).
 
-    With no `dtype` they are float32, or float64 if that would lose their digits. `angles` is
-    "degrees" or "radians", and `euler` a sequence as SciPy spells it: both overrule the file. Rows
-    without coordinates are left out with a warning, and so are bad ones under `skip_bad_rows`.
+    Columns and units are found from the file's headings and comments. Where those leave a doubt,
+    the error names the argument that settles it. Rows without coordinates are left out, with a
+    warning.
+
+    Args:
+        path: The file. Text may be compressed as .gz, .bz2, .xz or .zip.
+        space: A space, or a name that `liefm fit --space` takes. With "torus" or "euclidean", the
+            file decides the number of coordinates.
+        columns: Which columns hold the points, as in "_,lon,lat", "lat=north,lon=3" or "3-9".
+        dtype: By default float32, or float64 if float32 would lose the data's digits.
+        angles: "degrees" or "radians", whatever the file says.
+        euler: The sequence of Euler angles as SciPy spells it, whatever the file says.
+        skip_bad_rows: Leave out bad rows with a warning, where otherwise the first is an error.
+
+    Example:
+        >>> _ = Path("places.csv").write_text("Longitude;Latitude\\n0;90\\n")
+        >>> liefm.data.read("places.csv", "sphere").round()
+        tensor([[0., 0., 1.]])
     """
     return read_dataset(
         path, space, columns, dtype, angles=angles, euler=euler, skip_bad_rows=skip_bad_rows

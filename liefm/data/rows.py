@@ -105,7 +105,9 @@ class Rows:
             if said == [words(earlier[column.index]) for column in self.coordinates] and any(said):
                 return True
         roles = {name_of(cell).role for cell in own}
-        if are_units or roles == {column.role for column in self.coordinates}:
+        headings = list(map(words, self.table.headings))
+        reordered = all(said) and all(heading in headings for heading in said)
+        if are_units or reordered or roles == {column.role for column in self.coordinates}:
             raise ValueError(
                 f"line {line} starts a table with other columns or units: split the file"
             )

@@ -27,6 +27,10 @@ class Table:
     others: str | None = None  # a pattern for the lines that the format gives to other things
     doubts: dict[int, str] = field(default_factory=dict)  # lines above `start` that may be rows
 
+    def label(self, index: int) -> str:
+        """The column's heading, or else its number from 1."""
+        return (self.headings[index] if self.headings else "") or str(index + 1)
+
     def column(self, index: int) -> list[str]:
         """The sample's cells in a column, without the missing ones."""
         return [row[index] for row in self.sample if row[index] not in MISSING]

@@ -1,18 +1,17 @@
 """Decides the unit and the direction of each chosen column."""
 
-import math
 import re
 from dataclasses import dataclass, replace
 
 from liefm.data import notes
 from liefm.data.cells import letter
 from liefm.data.choice import OPTION, Choice
+from liefm.data.layout import FULL_TURN
 from liefm.data.names import DEGREES, METRES, RADIANS, name_of, words
 from liefm.data.table import Table
 
 ANGLES_OPTION = "--angles degrees or --angles radians (angles= in Python)"
 HEMISPHERES = {"lat": "NS", "lon": "EW"}
-_RADIANS = {"degrees": math.pi / 180, "radians": 1.0, "milliradians": 1e-3}
 _SPELLINGS = {"degrees": DEGREES, "radians": RADIANS, "milliradians": "mrad"}
 # Other words beside a latitude, such as its datum, are harmless, as its range is checked.
 _OTHER_UNITS = re.compile(r"grads?|gons?|arc\w+|min\w*|sec\w*|hours?|h|dms|ddm|d+mm\w*|semi\w+")
@@ -24,7 +23,7 @@ _LETTERS_HEADING = re.compile(r"\b(lat|latitude|lon|long|longitude)\b|hemi|^n ?s
 class Column:
     """Its numbers times `factor` are what its form takes.
 
-    `assumed` is true of an angle that is taken in radians only because nothing says otherwise.
+    `assumed` is true of an angle that has its unit only because nothing says otherwise.
     `letters` is the column of the hemisphere's letter, where that has one to itself.
     """
 
@@ -74,7 +73,7 @@ def _angles(table: Table, said: dict[Column, str], option: str | None) -> list[C
         replace(
             column,
             unit=(unit := units[column] or shared or default),
-            factor=_RADIANS[unit] / _RADIANS[default],
+            factor=FULL_TURN[default] / FULL_TURN[unit],
             assumed=not (units[column] or shared or on_earth),
         )
         for column in said

@@ -9,7 +9,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from liefm import plot
 from liefm.files import replacing, require_writable
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
@@ -20,6 +19,7 @@ from liefm.flows.train.fit import fit
 from liefm.flows.train.loop import seeded
 from liefm.nn.networks import MLP
 from liefm.paper.boards import BOARDS, SIDE, Board
+from liefm.plot.canvas import save
 
 METHODS = ("ambient", "algebra", "coordinates")
 FULL_STEPS, QUICK_STEPS = 6_000, 1_200
@@ -115,9 +115,10 @@ def reproduce(
     for name, board in BOARDS.items():
         runs = [_experiment(board, method, steps, n, seed, device) for method in METHODS]
         results += [result for result, _ in runs]
-        plot.save(
+        save(
             _figure(board, [frames for _, frames in runs], board.sample(n, seed + 1)),
             out / f"{name}.png",
+            dpi=130,
         )
     with replacing(out / "results.md") as file:
         file.write(f"{table(results)}\n".encode())
