@@ -33,7 +33,7 @@ def main(device):
         for shape, loads, stores in itertools.product(shapes, (False, True), (False, True)):
             gpu.tuning = Tuning(*shape, loads, stores)
             seconds = median_seconds(lambda f=f, inputs=inputs: f(*inputs), device)
-            rows.setdefault(gpu.tuning, vars(gpu.tuning).copy())[op] = copy / seconds
+            rows.setdefault(gpu.tuning, gpu.tuning._asdict())[op] = copy / seconds
     frame = pd.DataFrame(rows.values())
     print("Share of a copy's speed, best first.\n")
     print(

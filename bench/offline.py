@@ -63,11 +63,11 @@ def build_op(
     patterns = patterns or (Pattern.PACKED,) * (len(step.inputs) + len(step.outputs))
     variant = Variant(step, precision, patterns, rank, wide, tuning)
     real = real or f"fp{precision.bits}"
-    types = [real if p == Pattern.NUMBER else f"*{real}" for p in patterns if p != Pattern.UNUSED]
+    types = [real if ":" in x else "*i64" if "q" in x else f"*{real}" for x in variant.pointers()]
     if step.formula.is_mask:
         types[-1] = "*i1"
-    types += ["i64" if wide else "i32"] * len(variant.integers())
-    settings = {"BLOCK": tuning.block} | tuning.options()
+    types += [f"i{x[-2:]}" for x in variant.integers()]
+    settings = {"BLOCK": tuning.block} | variant.options()
     compiled, row = build(gpu.jit(step.symbol, source(variant)), types, settings, arch)
     approximate = re.search(r"(div|sqrt|rcp)\.(approx|full)", compiled.asm["ptx"])
     return compiled, row | {"bits": precision.bits, "approximate": bool(approximate)}
@@ -93,9 +93,11 @@ def chosen(*kernels):
 
 def patterns():
     p = Pattern
-    mixed = (p.STRIDED, p.PACKED, p.NUMBER, p.STRIDED, p.SUMMED, p.PACKED, p.UNUSED)
+    strided = (p.STRIDED, p.PACKED, p.NUMBER, p.STRIDED, p.SUMMED, p.PACKED, p.UNUSED)
+    indexed = (p.INDEXED, p.INDEXED, p.STRIDED, p.PACKED, p.SCATTERED, p.UNUSED, p.SUMMED)
     return [
         build_op(PASSES["so3_retract_backward"], precision, arch, mixed, 3, wide)[1]
+        for mixed in (strided, indexed)
         for precision, arch, wide in ((SINGLE, 90, False), (DOUBLE, 80, True))
     ]
 

@@ -25,7 +25,7 @@ def rows():
         for backward, given, tree in SWEEPS:
             step = group._scanner.scan.passes[backward]
             variant = ScanVariant(step, precision, identity, given, tree, False)
-            types = [f"*fp{precision.bits}"] * sum(given) + ["*i64"] * (2 * tree) + ["i32"] * 4
+            types = [f"*fp{precision.bits}"] * sum(given) + ["*i64"] * (2 * tree) + ["i64"] * 4
             settings = {"BLOCK": gpu.tuning.block} | gpu.tuning.options()
             yield build(gpu.jit(variant.symbol, source(variant)), types, settings, arch)[1]
 

@@ -7,10 +7,10 @@ import by_entry
 import torch
 import workload_peers as peers
 from torch.func import jacfwd, jacrev
-from workload_peers import PARENTS, at
+from workload_peers import PARENTS
 
 import liefm
-from liefm import se3, so3
+from liefm import at, se3, so3
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,18 @@ struct Signature {
 
 class Call {
  public:
+  struct Operand {
+    nb::object object, index_object;  // a float, a tensor, or a table and its index. Null if unwanted
+    Tensor tensor, index;
+    union {
+      float single;
+      double wide;
+    };
+  };
+
   Layout layout;
+  PerOperand<Operand> operands{size_t(layout.operands)};
+  nb::dlpack::device device;
   bool is_double = false, on_cpu = true;
   bool is_mixed = false;  // half precision meets float32, or the other half type
 
@@ -26,10 +37,13 @@ class Call {
   bool read(PyObject* const* given, bool allow_subclasses) {
     const auto is_number = [&](int i) { return signature.inputs[i].empty() && PyFloat_Check(given[i]); };
     for (int i = 0; i < layout.inputs; ++i) {
-      Tensor& tensor = operands[i].tensor;
+      Operand& operand = operands[i];
+      const bool indexed = nb::handle(given[i]).type().is(torch.indexed_type);
+      operand.object = indexed ? nb::getattr(given[i], torch.table) : nb::borrow(given[i]);
+      if (indexed) operand.index_object = nb::getattr(given[i], torch.index);
       if (is_number(i)) continue;
-      if (!is_tensor(given[i], allow_subclasses) || !torch.describe(given[i], tensor) || !admit(given[i], i) ||
-          !broadcast(tensor, signature.inputs[i])) {
+      if (!is_tensor(operand.object, allow_subclasses) || !torch.describe(operand.object, operand.tensor) ||
+          !admit(i) || !(indexed ? admit_index(i) : broadcast(operand.tensor, signature.inputs[i]))) {
         return false;
       }
     }
@@ -52,7 +66,8 @@ class Call {
   nb::object allocate() {
     nb::object outputs = Torch::checked(PyTuple_New(signature.outputs.size()));
     for (int j = 0, i = layout.inputs; i < layout.operands; ++i, ++j) {
-      PyTuple_SET_ITEM(outputs.ptr(), j, (signature.wanted[j] ? allocate(i, j) : nb::none()).release().ptr());
+      if (signature.wanted[j]) operands[i].object = allocate(i, j);
+      PyTuple_SET_ITEM(outputs.ptr(), j, Py_NewRef(signature.wanted[j] ? operands[i].object.ptr() : Py_None));
       place(i, signature.outputs[j]);
     }
     layout.merge();
@@ -71,22 +86,12 @@ class Call {
   }
 
  private:
-  struct Operand {
-    Tensor tensor;
-    union {
-      float single;
-      double wide;
-    };
-  };
-
   const Signature& signature;
-  PerOperand<Operand> operands{size_t(layout.operands)};
   nb::handle first;  // the first tensor
-  nb::dlpack::device device;
   Number result = Number::float32;
 
-  bool is_tensor(PyObject* object, bool allow_subclasses) const {
-    const nb::handle type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+  bool is_tensor(nb::handle object, bool allow_subclasses) const {
+    const nb::handle type = object.type();
     if (type.is(torch.tensor_type) || type.is(torch.parameter_type)) return true;
     return allow_subclasses && nb::isinstance(object, torch.tensor_type);
   }
@@ -103,20 +108,32 @@ class Call {
   }
 
   // Notes a tensor's dtype, and checks that and its device against the first tensor's.
-  bool admit(nb::handle object, int i) {
+  bool admit(int i) {
     const Tensor& tensor = operands[i].tensor;
     const std::optional<Number> number = number_of(tensor);
     if (!number) return false;
     layout.views[i].number = *number;
-    if (first) {
-      return (number == Number::float64) == is_double && tensor.device.device_type == device.device_type &&
-             tensor.device.device_id == device.device_id;
-    }
-    first = object;
+    if (first) return (number == Number::float64) == is_double && shares_device(tensor);
+    first = operands[i].object;
     device = tensor.device;
     is_double = number == Number::float64;
     on_cpu = device.device_type == nb::device::cpu::value;
     return on_cpu || device.device_type == nb::device::cuda::value || device.device_type == nb::device::rocm::value;
+  }
+
+  bool shares_device(const Tensor& tensor) const {
+    return tensor.device.device_type == device.device_type && tensor.device.device_id == device.device_id;
+  }
+
+  // The table must be a list of elements, and then the index's shape is the batch's.
+  bool admit_index(int i) {
+    Operand& operand = operands[i];
+    const Tensor &table = operand.tensor, &index = operand.index;
+    const Shape& element = signature.inputs[i];
+    return table.ndim == int(element.size()) + 1 && table.shape[0] > 0 &&
+           std::equal(element.begin(), element.end(), table.shape + 1) && is_tensor(operand.index_object, false) &&
+           torch.describe(operand.index_object, operand.index) && shares_device(index) &&
+           (index.dtype == nb::dtype<int64_t>() || index.dtype == nb::dtype<int32_t>()) && broadcast(index, {});
   }
 
   bool broadcast(const Tensor& tensor, const Shape& element) {
@@ -145,7 +162,7 @@ class Call {
                                    std::reverse_copy(layout.sizes, layout.sizes + layout.rank, shape));
     int64_t elements = 1;
     for (const int64_t* size = shape; size < end - element.size(); ++size) elements *= *size;
-    const bool summed = elements != layout.count;
+    const bool summed = elements != layout.count || (signature.backward && operands[j].index_object);
     Number& number = layout.views[i].number;
     number = signature.backward ? layout.views[j].number : result;
     if (summed && is_half(number)) number = Number::float32;
@@ -167,8 +184,18 @@ class Call {
     for (size_t d = element.size(); d-- > 0; view.entries *= int(element[d])) {
       view.row_major &= rank < 0 || element[d] == 1 || view.element_strides[d] == view.entries;
     }
+    // A table's gradient has the table's index.
+    const Operand& source = operands[i >= layout.inputs && signature.backward ? i - layout.inputs : i];
+    const bool indexed = source.index_object && view.data;
+    const Tensor& walked = indexed ? source.index : tensor;
+    const int last = (indexed ? walked.ndim : rank) - 1;
+    view.index = {};
+    if (indexed) {
+      view.index = {static_cast<char*>(walked.data) + walked.byte_offset, walked.dtype.bits == 64, tensor.shape[0],
+                    tensor.strides[0]};
+    }
     for (int d = 0; d < layout.rank; ++d) {
-      view.strides[d] = d < rank && tensor.shape[rank - 1 - d] != 1 ? tensor.strides[rank - 1 - d] : 0;
+      view.strides[d] = d <= last && walked.shape[last - d] != 1 ? walked.strides[last - d] : 0;
     }
   }
 };

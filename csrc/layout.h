@@ -32,8 +32,16 @@ inline int bytes_of(Number number) {
   return number == Number::mask ? 1 : is_half(number) ? 2 : number == Number::float32 ? 4 : 8;
 }
 
-// Strides count numbers, and batch dimension 0 is the innermost.
+// The index of an operand `table[index]`.
+struct Index {
+  const void* data;  // null for any other operand
+  bool is_64;
+  int64_t rows, row_stride;  // the table's
+};
+
+// Strides count numbers, and batch dimension 0 is the innermost. With an index, `strides` are its.
 struct View {
+  Index index;
   void* data;  // null for a gradient that nobody wants
   Number number;
   const Shape* element;
@@ -88,7 +96,8 @@ struct Layout {
 
   // An output that several elements add into: the gradient of a broadcast operand.
   bool is_summed(int i) const {
-    return i >= inputs && views[i].data && std::count(views[i].strides, views[i].strides + rank, 0);
+    return i >= inputs && views[i].data && !views[i].index.data &&
+           std::count(views[i].strides, views[i].strides + rank, 0);
   }
 };
 

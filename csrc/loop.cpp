@@ -1,5 +1,6 @@
 #include "loop.h"
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -22,18 +23,30 @@ struct Partial {
   std::vector<double> sums;
 };
 
+// A table's gradient is added up in the batch's order, so that it does not depend on the threads.
+// If there are several, each element's term and row wait here until all have been computed.
+struct Terms {
+  const View* view;
+  int64_t count;
+  std::unique_ptr<int64_t[]> rows;
+  std::unique_ptr<char[]> values;
+};
+
 struct Shared {
   const Job& job;
   std::mutex mutex;
   std::map<std::pair<int64_t, int>, Partial> partials;  // by first element and operand: a fixed order
+  std::map<int, Terms> terms;                           // by operand
+  std::atomic<bool> out_of_range;
 };
 
 // One thread's hold on one operand.
 struct Channel {
   bool summed, even, staged;
   void* buffer;
-  int64_t* offsets;
+  int64_t *offsets, *rows;
   Partial partial;
+  Terms* terms;
 };
 
 template <class T>
@@ -47,7 +60,8 @@ class Worker {
       largest = std::max<int64_t>(largest, layout.views[i].entries);
     }
     while (block > turn && (block * entries * int64_t(sizeof(T)) > staged_total || block >= 2 * (end - begin))) block /= 2;
-    reserve(job.version.frame_bytes + block * (entries * sizeof(T) + largest * 2) + 8 * entries + 64 * (layout.operands + 3));
+    reserve(job.version.frame_bytes + block * (entries * sizeof(T) + largest * 2 + 8 * layout.inputs) + 8 * entries +
+            64 * (layout.operands + layout.inputs + 3));
     ports[layout.operands] = {take(job.version.frame_bytes), Access::packed};
     halves = static_cast<uint16_t*>(take(block * largest * 2));
     for (int i = 0; i < layout.operands; ++i) {
@@ -59,12 +73,17 @@ class Worker {
       channel.offsets = reinterpret_cast<int64_t*>(static_cast<T*>(channel.buffer) + view.entries * block);
       if (!view.row_major) entry_offsets(view, channel.offsets);
       if (channel.summed) reserve_sums(i);
+      channel.rows = nullptr;
+      if (!view.index.data) continue;
+      channel.rows = i < layout.inputs ? static_cast<int64_t*>(take(8 * block)) : channels[i - layout.inputs].rows;
+      channel.terms = i >= layout.inputs && end - begin < layout.count ? reserve_terms(i) : nullptr;
     }
   }
 
   void run() {
-    for (int64_t done = begin; done < end;) {
+    while (done < end) {
       const int64_t count = compute(end - done);
+      if (count == 0) return shared.out_of_range.store(true);
       done += count;
       cursor.advance(count);
     }
@@ -80,7 +99,7 @@ class Worker {
   const Job& job;
   const Layout& layout;
   const int64_t begin, end, lanes = job.set.vector_bytes / sizeof(T), turn = lanes * job.version.ways;
-  int64_t block = staged_bytes / sizeof(T);
+  int64_t block = staged_bytes / sizeof(T), done = begin;
   Cursor cursor;
   PerOperand<Channel> channels{size_t(layout.operands)};
   PerOperand<Port> ports{size_t(layout.operands + 1)};
@@ -110,9 +129,22 @@ class Worker {
     channels[i].partial = {cursor.index[outer] * view.strides[outer], std::vector<double>(size)};
   }
 
+  Terms* reserve_terms(int i) {
+    const std::lock_guard lock(shared.mutex);
+    Terms& terms = shared.terms[i];
+    if (!terms.view) {
+      terms.rows.reset(new int64_t[layout.count]);
+      terms.values.reset(new char[layout.count * layout.views[i].entries * sizeof(T)]);
+      terms.count = layout.count;
+      terms.view = &layout.views[i];
+    }
+    return &terms;
+  }
+
   // Whether the body can reach an operand without a copy, over elements that step evenly.
   bool reachable(int i) const {
     const View& view = layout.views[i];
+    if (view.index.data) return false;
     if (view.strides[0] == 0) return true;
     if (is_half(view.number)) return false;
     if (i >= layout.inputs) return !channels[i].summed;
@@ -121,6 +153,7 @@ class Worker {
   }
 
   // Computes as many of the next elements as one call of the body can, and says how many.
+  // That is none if an index is out of range.
   int64_t compute(int64_t count) {
     const bool by_row = layout.rank == 1 || layout.sizes[0] >= long_row;
     if (by_row) count = std::min(count, cursor.left_in_row());
@@ -133,6 +166,11 @@ class Worker {
       if (channel.summed) count = std::min(count, summed_run);
     }
     if (whole) count &= -turn;
+    for (int i = 0; i < layout.inputs; ++i) {
+      const View& view = layout.views[i];
+      const auto find = view.index.is_64 ? find_rows<int64_t> : find_rows<int32_t>;
+      if (view.index.data && !find(cursor, view, count, channels[i].rows)) return 0;
+    }
     for (int i = 0; i < layout.operands; ++i) ports[i] = open(i, count);
     job.version.body(ports, std::max(count, turn));
     for (int i = layout.inputs; i < layout.operands; ++i) close(i, count);
@@ -147,9 +185,11 @@ class Worker {
   void fetch(int i, int64_t count) {
     const View& view = layout.views[i];
     const Channel& channel = channels[i];
-    if (!is_half(view.number)) return gather(cursor, view, channel.offsets, count, static_cast<T*>(channel.buffer));
-    const bool packed = view.row_major && view.strides[0] == view.entries && (channel.even || count <= cursor.left_in_row());
-    if (!packed) gather(cursor, view, channel.offsets, count, halves);
+    const auto gather_into = [&](auto* buffer) { gather(cursor, view, channel.offsets, channel.rows, count, buffer); };
+    if (!is_half(view.number)) return gather_into(static_cast<T*>(channel.buffer));
+    const bool packed = !view.index.data && view.row_major && view.strides[0] == view.entries &&
+                        (channel.even || count <= cursor.left_in_row());
+    if (!packed) gather_into(halves);
     job.set.widen(view.number, packed ? static_cast<uint16_t*>(address(view)) : halves,
                   static_cast<float*>(channel.buffer), count * view.entries);
   }
@@ -180,7 +220,12 @@ class Worker {
     const View& view = layout.views[i];
     Channel& channel = channels[i];
     const T* buffer = static_cast<T*>(channel.buffer);
-    if (channel.summed && channel.staged) {
+    if (view.index.data && channel.terms) {
+      std::copy_n(channel.rows, count, &channel.terms->rows[done]);
+      std::memcpy(&channel.terms->values[done * view.entries * sizeof(T)], buffer, count * view.entries * sizeof(T));
+    } else if (view.index.data) {
+      add_rows(view, channel.rows, count, buffer, 0, view.index.rows);
+    } else if (channel.summed && channel.staged) {
       scatter_add(cursor, view, count, buffer, channel.partial.sums.data(), channel.partial.origin);
     } else if (channel.summed) {
       double* to = &channel.partial.sums[cursor.offset(view) - channel.partial.origin];
@@ -201,7 +246,7 @@ class Worker {
 template <class T>
 bool run_as(const Job& job) {
   const Layout& layout = job.layout;
-  Shared shared{job, {}, {}};
+  Shared shared{job, {}, {}, {}, {}};
   const Task task = [](int64_t first, int64_t last, void* context) {
     Shared& shared = *static_cast<Shared*>(context);
     Worker<T>(shared, first * chunk, std::min(last * chunk, shared.job.layout.count)).run();
@@ -210,7 +255,15 @@ bool run_as(const Job& job) {
   if (layout.count < 2 * job.grain()) {
     task(0, chunks, &shared);
   } else if (parallel_for(0, chunks, (job.grain() + chunk - 1) / chunk, task, &shared) != 0) {
-    return false;
+    throw std::bad_alloc();
+  }
+  if (shared.out_of_range) return false;
+  for (auto& [i, terms] : shared.terms) {
+    const Task add_own_rows = [](int64_t first, int64_t last, void* context) {
+      const Terms& terms = *static_cast<Terms*>(context);
+      add_rows(*terms.view, terms.rows.get(), terms.count, reinterpret_cast<const T*>(terms.values.get()), first, last);
+    };
+    parallel_for(0, terms.view->index.rows, chunk, add_own_rows, &terms);
   }
   for (const auto& [key, partial] : shared.partials) {
     T* to = static_cast<T*>(layout.views[key.second].data) + partial.origin;

@@ -20,7 +20,7 @@ struct Job {
   int64_t grain() const;
 };
 
-// False if a worker ran out of memory.
+// False if an index is out of range, which leaves the outputs unfinished. May throw std::bad_alloc.
 bool run(const Job& job);
 
 }  // namespace liefm

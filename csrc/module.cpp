@@ -33,7 +33,7 @@ bool watched() {
 }
 
 // How `liefm.kernels.gpu` sees an operand. The same list is in `liefm.codegen.triton`.
-enum Pattern : int { packed, strided, number, summed, unused };
+enum Pattern : int { packed, strided, number, summed, unused, indexed, scattered };
 
 // How far a call is trusted. Unless it comes from the operator, subclasses, watched calls and
 // autograd are left to Python. From a user, so are mixed dtypes.
@@ -59,7 +59,7 @@ class Kernel {
         !call.read(PySequence_Fast_ITEMS(operands.ptr()), !checked) || (source == Source::user && call.is_mixed)) {
       return nb::borrow(Py_NotImplemented);
     }
-    if (checked && needs_autograd(operands)) return nb::none();
+    if (checked && needs_autograd(call)) return nb::none();
     if (set == triton) call.on_cpu = false;  // the interpreter then tests all of a GPU's path
     const bool here = call.on_cpu && call.layout.count > 0;
     if (here && !versions[set][call.is_double]) {
@@ -67,11 +67,10 @@ class Kernel {
       return compile(set, call.is_double) ? this->call(operands, source) : nb::borrow(Py_NotImplemented);
     }
     nb::object outputs = call.allocate();
-    if (here) {
-      run_here({call.layout, *versions[set][call.is_double], *sets[set].set, call.is_double});
-    } else if (call.layout.count > 0) {
-      hand_over(call, operands, outputs);
+    if (here && !run_here({call.layout, *versions[set][call.is_double], *sets[set].set, call.is_double})) {
+      return nb::borrow(Py_NotImplemented);  // PyTorch then names the index that is out of range
     }
+    if (!here && call.layout.count > 0) hand_over(call);
     call.round_sums(outputs);
     const bool single = signature.outputs.size() == 1 && !signature.backward;
     return single ? nb::borrow(PyTuple_GET_ITEM(outputs.ptr(), 0)) : outputs;
@@ -89,8 +88,9 @@ class Kernel {
   Signature signature;
   std::vector<std::array<const Version*, 2>> versions;  // for each of `sets`: float32, float64
 
-  static bool needs_autograd(const nb::tuple& operands) {
-    for (const nb::handle operand : operands) {
+  static bool needs_autograd(const Call& call) {
+    for (int i = 0; i < call.layout.inputs; ++i) {
+      const nb::handle operand = call.operands[i].object;
       if (!PyFloat_Check(operand.ptr()) && torch.wants_gradient(operand)) return torch.is_grad_enabled().is(Py_True);
     }
     return false;
@@ -103,36 +103,58 @@ class Kernel {
     return address != 0;
   }
 
-  static void run_here(const Job& job) {
+  static bool run_here(const Job& job) {
     std::optional<nb::gil_scoped_release> release;
     if (job.layout.count > job.grain()) release.emplace();
-    if (!run(job)) throw std::bad_alloc();
+    return run(job);
   }
 
-  void hand_over(const Call& call, const nb::tuple& operands, nb::handle outputs) const {
+  static Pattern pattern_of(const Call& call, int i) {
     const Layout& layout = call.layout;
-    PerOperand<char> patterns(layout.operands);
-    nb::list integers;
-    integers.append(layout.count);
-    for (int d = 0; d < layout.rank - 1; ++d) integers.append(layout.sizes[d]);
+    const View& view = layout.views[i];
+    if (!view.data) return unused;
+    if (PyFloat_Check(call.operands[i].object.ptr())) return number;
+    if (view.index.data) return i < layout.inputs ? indexed : scattered;
+    if (layout.is_summed(i)) return summed;
+    return view.row_major && layout.steps_evenly(view, view.entries) ? packed : strided;
+  }
+
+  // The patterns decide the kernel's source. `traits` is all else that Triton compiles into it: each
+  // pointer's type, and whether it is a multiple of 16.
+  void hand_over(const Call& call) const {
+    const Layout& layout = call.layout;
+    const auto is_aligned = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; };
+    PerOperand<char> patterns(layout.operands), traits(layout.operands);
+    nb::list arguments;
     for (int i = 0; i < layout.operands; ++i) {
       const View& view = layout.views[i];
-      const Pattern pattern = i < layout.inputs && PyFloat_Check(operands[i].ptr())       ? number
-                              : !view.data                                                ? unused
-                              : layout.is_summed(i)                                       ? summed
-                              : view.row_major && layout.steps_evenly(view, view.entries) ? packed
-                                                                                          : strided;
-      patterns[i] = char(pattern);
-      if (pattern != strided && pattern != summed) continue;
-      for (int d = 0; d < layout.rank; ++d) integers.append(view.strides[d]);
-      for (size_t d = 0; d < view.element->size(); ++d) integers.append(view.element_strides[d]);
+      patterns[i] = char(pattern_of(call, i));
+      const bool is_pointer = patterns[i] != unused && patterns[i] != number;
+      traits[i] = is_pointer ? char(int(view.number) << 3 | is_aligned(view.data) << 2 |
+                                    is_aligned(view.index.data) << 1 | view.index.is_64)
+                             : 0;
+      if (patterns[i] != unused) arguments.append(call.operands[i].object);
+      if (patterns[i] == indexed) arguments.append(call.operands[i].index_object);
     }
-    launch_triton(step, call.is_double, operands, outputs, nb::bytes(&patterns[0], layout.operands), layout.rank, integers);
+    arguments.append(layout.count);
+    for (int d = 0; d < layout.rank - 1; ++d) arguments.append(layout.sizes[d]);
+    for (int i = 0; i < layout.operands; ++i) {
+      const View& view = layout.views[i];
+      if (patterns[i] != strided && patterns[i] != summed && patterns[i] != indexed) continue;
+      for (int d = 0; d < layout.rank; ++d) arguments.append(view.strides[d]);
+      for (size_t d = 0; d < view.element->size(); ++d) arguments.append(view.element_strides[d]);
+      if (patterns[i] != indexed) continue;
+      arguments.append(view.index.rows);
+      arguments.append(view.index.row_stride);
+    }
+    launch_triton(step, call.is_double, nb::bytes(&patterns[0], layout.operands), layout.rank,
+                  nb::bytes(&traits[0], layout.operands), call.device.device_id, layout.count, arguments);
   }
 };
 
-void connect(nb::handle module, nb::handle empty_strided_cpu, nb::handle empty_large, nb::tuple watch_questions,
-             nb::tuple watch_switches, uintptr_t parallel_for_address, nb::handle launcher, nb::handle compiler) {
+void connect(nb::handle module, nb::handle indexed_type, nb::handle empty_strided_cpu, nb::handle empty_large,
+             nb::tuple watch_questions, nb::tuple watch_switches, uintptr_t parallel_for_address, nb::handle launcher,
+             nb::handle compiler) {
   const auto keep = [](nb::object object) { return object.release(); };
   const auto word = [](const char* text) { return Torch::checked(PyUnicode_InternFromString(text)).release(); };
   const nb::object tensor = module.attr("Tensor"), capsule = tensor.attr("__dlpack_c_exchange_api__");
@@ -144,6 +166,7 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, nb::handle empty_l
             keep(module.attr("float64")), keep(module.attr("bool"))},
            keep(tensor),
            keep(module.attr("nn").attr("Parameter")),
+           indexed_type.inc_ref(),
            empty_strided_cpu.inc_ref(),
            empty_large.inc_ref(),
            keep(module.attr("is_grad_enabled")),
@@ -153,6 +176,8 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, nb::handle empty_l
            word("new_empty"),
            word("zero_"),
            word("to"),
+           word("table"),
+           word("index"),
            keep(nb::make_tuple(word("dtype")))};
   questions = watch_questions.release();
   switches = watch_switches.release();
@@ -167,7 +192,8 @@ void connect(nb::handle module, nb::handle empty_strided_cpu, nb::handle empty_l
 NB_MODULE(_native, m) {
   using namespace liefm;
   nb::set_leak_warnings(false);  // torch's dispatcher holds the kernels until the process ends
-  m.def("connect", &connect, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  m.def("connect", &connect, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+        nb::arg());
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const NamedSet& set : sets) names.push_back(set.name);

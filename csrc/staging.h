@@ -54,6 +54,11 @@ void with_size(int size, Visit visit) {
   if (!((size == Usual && (visit(std::integral_constant<int, Usual>{}), true)) || ...)) visit(size);
 }
 
+template <class Visit>
+void with_usual_size(int size, Visit visit) {
+  with_size<1, 2, 3, 4, 6, 7, 9, 12, 16>(size, visit);
+}
+
 // The offset of each entry from the start of its element.
 inline void entry_offsets(const View& view, int64_t* offsets) {
   int64_t known = 1;
@@ -65,17 +70,48 @@ inline void entry_offsets(const View& view, int64_t* offsets) {
   }
 }
 
-// `offsets` is from `entry_offsets`, and is not read for a row-major view.
+// The table's row for each of the next elements. False if an index is out of range.
+template <class Integer>
+bool find_rows(const Cursor& cursor, const View& view, int64_t count, int64_t* rows) {
+  bool valid = true;
+  cursor.rows(view, count, [&, size = view.index.rows, step = view.strides[0]](int64_t offset, int64_t done, int64_t n) {
+    const Integer* from = static_cast<const Integer*>(view.index.data) + offset;
+    for (int64_t* to = rows + done; n > 0; --n, from += step) {
+      int64_t row = *from;
+      if (__builtin_expect(uint64_t(row) >= uint64_t(size), false)) {
+        if (row < 0 && row >= -size) {
+          row += size;
+        } else {
+          valid = false;
+        }
+      }
+      *to++ = row;
+    }
+  });
+  return valid;
+}
+
+// `offsets` is from `entry_offsets`, and is not read for a row-major view. `rows` is from
+// `find_rows`, and is read only for a view with an index.
 template <class T>
-void gather(const Cursor& cursor, const View& view, const int64_t* offsets, int64_t count, T* buffer) {
+void gather(const Cursor& cursor, const View& view, const int64_t* offsets, const int64_t* rows, int64_t count,
+            T* buffer) {
   const auto each = [&, step = view.strides[0]](auto entries, auto copy) {
+    if (view.index.data) {
+      const T* table = static_cast<const T*>(view.data);
+      T* to = buffer;
+      for (int64_t n = 0, end = count, apart = view.index.row_stride; n < end; ++n, to += entries) {
+        copy(to, table + rows[n] * apart);
+      }
+      return;
+    }
     cursor.rows(view, count, [&](int64_t offset, int64_t done, int64_t n) {
       const T* from = static_cast<const T*>(view.data) + offset;
       for (T* to = buffer + done * entries; n > 0; --n, from += step, to += entries) copy(to, from);
     });
   };
   if (view.row_major) {
-    with_size<1, 2, 3, 4, 6, 7, 9, 16>(view.entries, [&](auto entries) {
+    with_usual_size(view.entries, [&](auto entries) {
       each(entries, [=](T* to, const T* from) { std::memcpy(to, from, entries * sizeof(T)); });
     });
   } else if (view.element_strides[view.element->size() - 1] == 1) {
@@ -97,7 +133,7 @@ void gather(const Cursor& cursor, const View& view, const int64_t* offsets, int6
 template <class T>
 void scatter_add(const Cursor& cursor, const View& view, int64_t count, const T* buffer, double* sums,
                  int64_t origin) {
-  with_size<1, 2, 3, 4, 6, 7, 9, 16>(view.entries, [&](auto entries) {
+  with_usual_size(view.entries, [&](auto entries) {
     cursor.rows(view, count, [&](int64_t offset, int64_t done, int64_t n) {
       const T* __restrict from = buffer + done * entries;
       double* __restrict to = sums + (offset - origin);
@@ -109,6 +145,27 @@ void scatter_add(const Cursor& cursor, const View& view, int64_t count, const T*
         for (int k = 0; k < int(entries); ++k) to[k] += from[k];
       }
     });
+  });
+}
+
+// By 16 bytes at a time, which the compiler does not find for itself in so short a loop.
+template <class T, class Size>
+void add(T* to, const T* from, Size size) {
+  typedef T Piece __attribute__((vector_size(16), aligned(sizeof(T)), may_alias));
+  constexpr int width = 16 / sizeof(T);
+  int k = 0;
+  for (; k + width <= size; k += width) *reinterpret_cast<Piece*>(to + k) += *reinterpret_cast<const Piece*>(from + k);
+  for (; k < size; ++k) to[k] += from[k];
+}
+
+// Adds each element of a buffer, in order, into its row of a table's gradient, if that is in [first, last).
+template <class T>
+void add_rows(const View& view, const int64_t* rows, int64_t count, const T* buffer, int64_t first, int64_t last) {
+  with_usual_size(view.entries, [=, table = static_cast<T*>(view.data)](auto entries) {
+    for (int64_t n = 0; n < count; ++n) {
+      if (rows[n] < first || rows[n] >= last) continue;
+      add(table + rows[n] * entries, buffer + n * entries, entries);
+    }
   });
 }
 

@@ -46,8 +46,8 @@ constexpr double smallest_reused = 256 << 10;
 struct Torch {
   const ExchangeApi* api;
   nb::handle dtypes[5];  // by `Number`
-  nb::handle tensor_type, parameter_type, empty_strided_cpu, empty_large, is_grad_enabled;
-  nb::handle is_neg, storage_offset, requires_grad, new_empty, zero, to, dtype_keyword;
+  nb::handle tensor_type, parameter_type, indexed_type, empty_strided_cpu, empty_large, is_grad_enabled;
+  nb::handle is_neg, storage_offset, requires_grad, new_empty, zero, to, table, index, dtype_keyword;
 
   // False for tensors with no plain memory: sparse, meta, batched, lazily negated or lazily zero.
   bool describe(nb::handle object, Tensor& out) const {
@@ -93,8 +93,12 @@ struct Torch {
       PyObject* arguments[] = {sizes.ptr(), steps.ptr(), dtypes[int(number)].ptr()};
       tensor = checked(PyObject_Vectorcall(empty_strided_cpu.ptr(), arguments, 3, nullptr));
     } else {
-      PyObject* arguments[] = {like.ptr(), sizes.ptr(), dtypes[int(number)].ptr()};
-      tensor = checked(PyObject_VectorcallMethod(new_empty.ptr(), arguments, 2, dtype_keyword.ptr()));
+      // torch reads sizes a microsecond faster when they are separate arguments.
+      PyObject* arguments[max_rank + 2] = {like.ptr(), sizes.ptr()};
+      std::copy_n(PySequence_Fast_ITEMS(sizes.ptr()), rank, arguments + 1);
+      const int count = 1 + std::max(rank, 1);
+      arguments[count] = dtypes[int(number)].ptr();
+      tensor = checked(PyObject_VectorcallMethod(new_empty.ptr(), arguments, count, dtype_keyword.ptr()));
     }
     if (api->describe(tensor.ptr(), &out) != 0) throw nb::python_error();
     if (large) prefer_huge_pages(out.data, size_t(bytes));

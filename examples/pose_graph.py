@@ -36,7 +36,8 @@ def solve(path, iterations=30):
     T, (ends, Z, weight) = liefm.data.read(path, se3, dtype=torch.float64), read_edges(path)
     history = []
     for _ in range(iterations):
-        r, both = residual.jacobians(Z, T[ends[:, 0]], T[ends[:, 1]], weight, argnums=(1, 2))
+        Ti, Tj = liefm.at(T, ends[:, 0]), liefm.at(T, ends[:, 1])
+        r, both = residual.jacobians(Z, Ti, Tj, weight, argnums=(1, 2))
         history.append(r.square().sum().item())
         if len(history) > 1 and abs(history[-2] - history[-1]) <= 1e-9 * history[-1]:
             break

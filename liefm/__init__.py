@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         sphere,
         torus,
     )
+    from liefm.kernels.indexed import at
     from liefm.nn.networks import MLP, FourierMLP
     from liefm.solvers import integrate, midpoint_step
 
@@ -42,6 +43,7 @@ __all__ = [
     "Product",
     "Pushforward",
     "Quotient",
+    "at",
     "data",
     "fit",
     "fuse",
@@ -76,6 +78,7 @@ _HOMES = {
     "load": "flows.loading",
     "fit": "flows.train.fit",
     "fuse": "fusion",
+    "at": "kernels.indexed",
 }
 
 

@@ -14,7 +14,7 @@ from liefm.formulas.catalog import FAMILIES
 from liefm.formulas.scalar import DOUBLE, SINGLE
 
 pytest.importorskip("triton")
-TOOL = Path(__file__).parents[1] / "bench" / "offline.py"
+BENCH = Path(__file__).parents[1] / "bench"
 
 # Between them these have every operation and every way to load and store, in both precisions.
 # The last two need the most registers of all.
@@ -29,9 +29,13 @@ SPILLING = {"so3_normalize_backward", "se3_normalize_backward", "se3_interpolate
 
 
 def compiled(*arguments):
+    return output_of("offline.py", "--json", *arguments)
+
+
+def output_of(script, *arguments):
     # The interpreter and the compiler cannot share a process.
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, TOOL, "--json", *arguments]
+    command = [sys.executable, BENCH / script, *arguments]
     rows = json.loads(
         subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     )
@@ -67,8 +71,16 @@ def test_the_chosen_kernels_have_every_operation(precision):
     assert used >= triton.spellings(precision).keys()
 
 
-def test_strided_summed_and_number_operands_compile():
+def test_strided_summed_indexed_and_number_operands_compile():
     assert not any(row["spilled"] for row in compiled("patterns"))
+
+
+def test_a_new_batch_size_compiles_nothing():
+    """Another alignment or dtype must, and the short way to a launch must give what Triton's does."""
+    found = output_of("gpu_host.py", "--count")
+    assert set(found["loaded"]) == {5}
+    assert found["others"] == 2
+    assert found["second"] == found["first"]
 
 
 def test_fused_functions_and_half_precision_compile():

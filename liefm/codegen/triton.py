@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
+from typing import Any, NamedTuple
 
 from liefm.codegen.printing import INFIX, spell
 from liefm.codegen.program import Pass, build
@@ -26,10 +27,11 @@ class Pattern(IntEnum):
     NUMBER = 2
     SUMMED = 3
     UNUSED = 4
+    INDEXED = 5
+    SCATTERED = 6  # the gradient of an indexed operand
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(NamedTuple):
     """A tile moves whole elements in one masked `[block, 2^k]` access, not an entry at a time.
 
     A tile has at most 16 entries of each element. Elements that fill their tiles are always
@@ -65,14 +67,27 @@ class Variant:
     def dtype(self) -> str:
         return f"tl.float{self.precision.bits}"
 
+    def options(self) -> dict[str, Any]:
+        """Only a debug build keeps the assertion that an index is in range."""
+        asserting = {"debug": True, "sanitize_overflow": False}
+        return self.tuning.options() | (asserting if Pattern.INDEXED in self.patterns else {})
+
+    def pointers(self) -> list[str]:
+        """The parameters for the operands and the outputs, in the launcher's order."""
+        names = {Pattern.NUMBER: [f"p{{}}: {self.dtype}"], Pattern.UNUSED: []}
+        names[Pattern.INDEXED] = ["p{}", "q{}"]
+        return [x.format(i) for i, p in enumerate(self.patterns) for x in names.get(p, ["p{}"])]
+
     def integers(self) -> list[str]:
-        """The integer parameters, in the order in which the launcher lists them."""
-        names = ["count", *(f"size{d}" for d in range(self.rank - 1))]
+        """The integer parameters, in the launcher's order. No kernel depends on their values."""
+        sizes, strides = ["count", *(f"size{d}" for d in range(self.rank - 1))], []
         for i, pattern in enumerate(self.patterns):
-            if pattern in (Pattern.STRIDED, Pattern.SUMMED):
-                names += [f"step{i}_{d}" for d in range(self.rank)]
-                names += [f"stride{i}_{d}" for d in range(len(self.shapes[i]))]
-        return names
+            if pattern in (Pattern.STRIDED, Pattern.SUMMED, Pattern.INDEXED):
+                strides += [f"step{i}_{d}" for d in range(self.rank)]
+                strides += [f"stride{i}_{d}" for d in range(len(self.shapes[i]))]
+                strides += [f"rows{i}", f"row_stride{i}"] * (pattern == Pattern.INDEXED)
+        counter = "tl.int64" if self.wide else "tl.int32"
+        return [*(f"{x}: {counter}" for x in sizes), *(f"{x}: tl.int64" for x in strides)]
 
 
 def spellings(p: Precision) -> dict[str, str]:
@@ -131,17 +146,33 @@ def split(tile: str, names: Sequence[str]) -> list[str]:
 
 def _entry_offsets(variant: Variant, i: int) -> tuple[list[str], list[str]]:
     """Lines that set `at{i}` to each element's offset, and each entry's offset from it."""
-    shape = variant.shapes[i]
-    if variant.patterns[i] == Pattern.PACKED:
-        entries = math.prod(shape)
+    shape, pattern = variant.shapes[i], variant.patterns[i]
+    entries = math.prod(shape)
+    if pattern == Pattern.PACKED:
         return [f"at{i} = first * {entries} + lane * {entries}"], [str(k) for k in range(entries)]
+    if pattern == Pattern.SCATTERED:
+        row = f"row{i - len(variant.step.inputs)}"
+        return [f"at{i} = {row} * {entries}"], [str(k) for k in range(entries)]
     terms = " + ".join(f"index{d}.to(tl.int64) * step{i}_{d}" for d in range(variant.rank))
     strides = [f"apart{i}_{d} = tl.cast(stride{i}_{d}, tl.int64)" for d in range(len(shape))]
     offsets = [
         " + ".join(f"{n} * apart{i}_{d}" for d, n in enumerate(index)) or "0"
         for index in itertools.product(*map(range, shape))
     ]
-    return [f"at{i} = {terms}", *strides], [f"({offset})" for offset in offsets]
+    lines = _look_up(i, terms) if pattern == Pattern.INDEXED else [f"at{i} = {terms}"]
+    return lines + strides, [f"({offset})" for offset in offsets]
+
+
+def _look_up(i: int, place: str) -> list[str]:
+    """An index out of range reads row 0, in the moment before its assertion stops the kernel."""
+    return [
+        f"row{i} = tl.load(q{i} + {place}, mask=live, other=0).to(tl.int64)",
+        f"row{i} = tl.where(row{i} < 0, row{i} + rows{i}, row{i})",
+        f"inside{i} = (row{i} >= 0) & (row{i} < rows{i})",
+        f'tl.device_assert(inside{i}, "liefm.at: index out of range")',
+        f"row{i} = tl.where(inside{i}, row{i}, 0)",
+        f"at{i} = row{i} * row_stride{i}",
+    ]
 
 
 def _load(variant: Variant, i: int, by_tiles: bool) -> list[str]:
@@ -180,7 +211,7 @@ def _store(variant: Variant, i: int, values: list[str]) -> list[str]:
             lines.append(f"tl.store({pointers}, tl.reshape({tile}, [BLOCK, {width}]), mask={mask})")
         return lines
     lines, offsets = _entry_offsets(variant, i)
-    if pattern != Pattern.SUMMED:
+    if pattern not in (Pattern.SUMMED, Pattern.SCATTERED):
         pairs = zip(offsets, values, strict=True)
         return lines + [f"tl.store(p{i} + at{i} + {o}, {x}, mask=live)" for o, x in pairs]
     # A block that adds into one element sums first: atomics on one address run one at a time.
@@ -212,19 +243,14 @@ def _indices(variant: Variant) -> list[str]:
 
 
 def source(variant: Variant) -> str:
-    """A function `variant.step.symbol(*operands, *outputs, *integers, BLOCK)`, less unused outputs."""
+    """A function `variant.step.symbol(*pointers, *integers, BLOCK)`."""
     step, p = variant.step, variant.precision
     assignments, outputs = spell(build(step, p), spellings(p), partial(constant, p))
-    pointers = [
-        f"p{i}: {variant.dtype}" if pattern == Pattern.NUMBER else f"p{i}"
-        for i, pattern in enumerate(variant.patterns)
-        if pattern != Pattern.UNUSED
-    ]
     lines, long = _indices(variant), len(assignments) > _LONG_PROGRAM
     for i in range(len(step.inputs)):
         lines += _load(variant, i, variant.tuning.tile_loads or long)
     lines += [f"{name} = {expression}" for name, expression in assignments]
     for i, values in enumerate(outputs, len(step.inputs)):
         lines += _store(variant, i, values)
-    parameters = ", ".join([*pointers, *variant.integers(), "BLOCK: tl.constexpr"])
+    parameters = ", ".join([*variant.pointers(), *variant.integers(), "BLOCK: tl.constexpr"])
     return "\n    ".join([f"def {step.symbol}({parameters}):", *lines]) + "\n"

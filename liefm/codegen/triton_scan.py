@@ -115,8 +115,9 @@ def _backward(v: ScanVariant) -> list[str]:
 def source(v: ScanVariant) -> str:
     """A function of the given operands, `order` and `parents` for a tree, and the sizes."""
     pointers = [f"p{i}" for i, given in enumerate(v.given) if given] + ["order", "parents"] * v.tree
+    sizes = [f"{name}: tl.int64" for name in ("runs", "nodes", "chunks", "length")]
     lines = [
-        f"def {v.symbol}({', '.join(pointers)}, runs, nodes, chunks, length, BLOCK: tl.constexpr):",
+        f"def {v.symbol}({', '.join(pointers + sizes)}, BLOCK: tl.constexpr):",
         "run = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)",
         "live = run < runs",
         "begin = run % chunks * length",

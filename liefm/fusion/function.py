@@ -26,6 +26,7 @@ from liefm.fusion.jacobians import input_shape, motion_of, with_jacobians
 from liefm.fusion.recording import Recording, record
 from liefm.geometry.base import Space
 from liefm.kernels.autograd import wrap
+from liefm.kernels.indexed import gathered, tables
 from liefm.kernels.operands import OUTER
 
 Element = Space | Sequence[int]
@@ -127,15 +128,12 @@ class FusedFunction:
         else:
             plan, live = self._plan(double, argnums, masks)
         if masks:
-            others = [
-                args[i].dtype
-                for i in self._deciding
-                if i not in masks and isinstance(args[i], Tensor)
-            ]
-            dtype = others[0] if others else torch.float32
-            args = [x.to(dtype) if i in masks else x for i, x in enumerate(args)]
+            others = [args[i] for i in self._deciding if i not in masks]
+            dtype = next((x.dtype for x in tables(others) if isinstance(x, Tensor)), torch.float32)
+            args = [gathered(x).to(dtype) if i in masks else x for i, x in enumerate(args)]
         if live:
-            device = next((x.device for x in args if isinstance(x, Tensor) and not x.is_cpu), "cpu")
+            devices = [x.device for x in tables(args) if isinstance(x, Tensor) and not x.is_cpu]
+            device = devices[0] if devices else "cpu"
             args = (*args, *[x.to(device) for x in live])
         return plan, plan.op(*args)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 def connect(
     torch: ModuleType,
+    indexed_type: type,
     empty_strided_cpu: Callable[..., Any] | None,
     empty_large: Callable[..., Any],
     questions: tuple[Callable[[], Any], ...],

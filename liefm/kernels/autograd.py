@@ -18,6 +18,7 @@ from torch.compiler import is_dynamo_compiling
 from liefm.codegen.program import Pass
 from liefm.formulas.family import Formula
 from liefm.kernels import launch, library, private
+from liefm.kernels.indexed import Indexed, scattered, tables
 from liefm.kernels.launch import Results, kernel_of
 from liefm.kernels.library import dispatch
 from liefm.kernels.operands import as_tensors, convert
@@ -55,12 +56,14 @@ def _pull_back(step: Pass, operands: Any, cotangents: Any, wanted: tuple[bool, .
     else:
         backward, kernel = _reversed(step, wanted, used)
     # How a broadcast operand's gradient is summed depends on threads, and on a GPU on chance.
-    if len(operands) > 1 and torch.are_deterministic_algorithms_enabled():
-        return _in_fixed_order(backward, as_tensors(step.formula, operands + cotangents))
-    result = None if kernel is None else kernel.run(operands + cotangents, True)
+    ordered = len(operands) > 1 or type(operands[0]) is Indexed
+    ordered = ordered and torch.are_deterministic_algorithms_enabled()
+    result = None if kernel is None or ordered else kernel.run(operands + cotangents, True)
     if type(result) is tuple:
         return result
-    return tuple(dispatch(backward, as_tensors(step.formula, operands + cotangents)))
+    tensors = as_tensors(step.formula, operands + cotangents)
+    gradients = _in_fixed_order(backward, tensors) if ordered else dispatch(backward, tensors)
+    return tuple([scattered(x, y) for x, y in zip(operands, gradients, strict=True)])
 
 
 def _in_fixed_order(backward: Pass, operands: list[Tensor]) -> tuple[Any, ...]:
@@ -138,28 +141,32 @@ library.define_run(_differentiate)
 def _recorder(step: Pass) -> Callable[..., Any]:
     """A function that runs the kernel and puts its node in autograd's graph, for plain calls."""
     run, several = kernel_of(step).run, len(step.outputs) > 1
-    scalars = [i for i, shape in enumerate(step.inputs) if not shape]
 
-    def forward(ctx: Any, *operands: Any) -> Any:
-        ctx.numbers = scalars and [
-            (i, operands[i]) for i in scalars if isinstance(operands[i], float)
-        ]
-        ctx.save_for_backward(
-            *([x for x in operands if not isinstance(x, float)] if ctx.numbers else operands)
-        )
+    def forward(ctx: Any, operands: tuple[Any, ...], *plain: Any) -> Any:
+        """`plain` has each indexed operand's table in its place, where autograd sees it."""
+        saved, ctx.numbers, ctx.indexed = plain, (), ()
+        for i, x in enumerate(operands):
+            if type(x) is Indexed:
+                saved, ctx.indexed = (*saved, x.index), (*ctx.indexed, i)
+            elif isinstance(x, float):
+                saved, ctx.numbers = (*saved[:i], None, *saved[i + 1 :]), (*ctx.numbers, (i, x))
+        ctx.save_for_backward(*saved)
         if several:
             ctx.set_materialize_grads(False)
         result = run(operands, False)
-        if result is NotImplemented:  # there is no compiler
+        if result is NotImplemented:  # there is no compiler, or an index is out of range
             results = launch.compute(step, as_tensors(step.formula, operands))
             return tuple(results) if several else results[0]
         return result
 
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        operands = ctx.saved_tensors
+        operands = list(ctx.saved_tensors)
+        for i in reversed(ctx.indexed):
+            index = operands.pop()
+            operands[i] = Indexed(operands[i], index)
         for i, number in ctx.numbers:
-            operands = (*operands[:i], number, *operands[i:])
-        return _pull_back(step, operands, cotangents, ctx.needs_input_grad)
+            operands[i] = number
+        return None, *_pull_back(step, tuple(operands), cotangents, ctx.needs_input_grad[1:])
 
     members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     return _direct_apply(type(step.symbol, (torch.autograd.Function,), members))
@@ -183,9 +190,9 @@ def wrap(formula: Formula) -> Callable[..., Any]:
         results = dispatch(step, as_tensors(formula, operands))
         return tuple(results) if several else results[0]
 
-    def record(*operands: Any) -> Any:
+    def record(operands: tuple[Any, ...]) -> Any:
         if recorder:
-            return recorder(*operands)
+            return recorder(operands, *tables(operands))
         with torch.no_grad():
             return call(*operands)
 
@@ -193,13 +200,13 @@ def wrap(formula: Formula) -> Callable[..., Any]:
         operands = convert(formula, given)
         result = NotImplemented if is_dynamo_compiling() else kernel.run(operands, True)
         if result is None:
-            return record(*operands)
+            return record(operands)
         return through_operator(operands) if result is NotImplemented else result
 
     def call(*operands: Any) -> Any:
         result = NotImplemented if is_dynamo_compiling() else attempt(operands)
         if result is None:
-            return (recorder or record)(*operands)
+            return record(operands)
         return converted(operands) if result is NotImplemented else result
 
     return call

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from liefm.kernels import _native, gpu, jit, memory, private
+from liefm.kernels.indexed import Indexed
 
 _INDICES = {name: i for i, name in enumerate(_native.instruction_sets())}
 _INDICES |= {"triton": -1, "torch": -2}
@@ -47,6 +48,7 @@ def use(name: str) -> Iterator[None]:
 _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _native.connect(
     torch,
+    Indexed,
     private.empty_strided_cpu,
     memory.empty,
     private.questions,

@@ -1,7 +1,7 @@
 """Launches Triton kernels. Triton is imported when the first one is needed."""
 
 import linecache
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -17,7 +17,11 @@ tuning = Tuning()
 
 
 def jit(name: str, text: str) -> Any:
-    """The Triton function `name` that `text` defines."""
+    """The Triton function `name` that `text` defines.
+
+    Triton would compile anew for an integer that is 1 or a multiple of 16. It does not for a
+    parameter that is annotated as `tl.int32` or `tl.int64`.
+    """
     try:
         import triton
     except ImportError as error:
@@ -27,7 +31,9 @@ def jit(name: str, text: str) -> Any:
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
     scope: dict[str, Any] = {"__name__": __name__, "tl": triton.language}
     exec(compile(text, path, "exec", dont_inherit=True), scope)
-    return triton.jit(scope[name])
+    annotations = scope[name].__annotations__.items()
+    sizes = [x for x, kind in annotations if str(kind) in ("int32", "int64")]
+    return triton.jit(scope[name], do_not_specialize=sizes)
 
 
 def on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
@@ -35,33 +41,63 @@ def on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
     return torch.cuda.device(tensor.get_device()) if tensor.is_cuda else nullcontext()
 
 
+def supported(options: dict[str, Any]) -> dict[str, Any]:
+    """AMD's compiler has no limit on registers."""
+    return {k: x for k, x in options.items() if not (torch.version.hip and k == "maxnreg")}
+
+
+# (blocks, arguments) -> whether it launched the kernel.
+Shortcut = Callable[[int, list[Any]], bool]
+
+
+def _shortcut(compiled: Any, device: int) -> Shortcut:
+    """Triton's own call works out again which binary to use, which takes longer than all else."""
+    from triton import knobs
+    from triton.runtime import driver
+
+    run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
+    device_now, stream_of = driver.active.get_current_device, driver.active.get_current_stream
+    hooks = knobs.runtime
+
+    def launch(blocks: int, arguments: list[Any]) -> bool:
+        profiling = getattr(hooks.launch_enter_hook, "calls", hooks.launch_enter_hook)
+        if profiling or device_now() != device:
+            return False
+        run(blocks, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments)
+        return True
+
+    return launch
+
+
 @cache
 def _kernel(
     step: Pass, double: bool, patterns: bytes, rank: int, wide: bool, tuning: Tuning
-) -> Any:
+) -> tuple[Any, dict[str, Any], dict[tuple[bytes, int], Shortcut]]:
+    """The function, its options, and a shortcut to each binary that Triton has made of it."""
     precision = DOUBLE if double else SINGLE
     variant = Variant(step, precision, tuple(map(Pattern, patterns)), rank, wide, tuning)
-    return jit(step.symbol, source(variant))
+    return jit(step.symbol, source(variant)), supported(variant.options()), {}
 
 
 def launch(
     step: Pass,
     double: bool,
-    operands: Sequence[Any],
-    outputs: Sequence[Tensor | None],
     patterns: bytes,
     rank: int,
-    integers: Sequence[int],
+    traits: bytes,
+    device: int,
+    count: int,
+    arguments: list[Any],
 ) -> None:
     """Queues one kernel on the operands' device and its current stream. The caller is C++."""
-    count, block = integers[0], tuning.block
-    kernel = _kernel(step, double, patterns, rank, count + block >= 2**31, tuning)
-    written = [output for output in outputs if output is not None]
-    with on_device_of(written[0]):
-        kernel[((count + block - 1) // block,)](
-            *operands,
-            *written,
-            *integers,
-            block,
-            **({"num_warps": tuning.warps} if torch.version.hip else tuning.options()),
-        )
+    block = tuning.block
+    function, options, shortcuts = _kernel(
+        step, double, patterns, rank, count + block >= 2**31, tuning
+    )
+    blocks, shortcut = (count + block - 1) // block, shortcuts.get((traits, device))
+    arguments.append(block)
+    if shortcut and shortcut(blocks, arguments):
+        return
+    with on_device_of(next(x for x in arguments if isinstance(x, Tensor))):
+        if compiled := function[(blocks,)](*arguments, **options):  # the interpreter gives None
+            shortcuts[traits, device] = _shortcut(compiled, device)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from liefm.checks import HALVES, check_tensor
 from liefm.formulas.family import Formula, Shape
+from liefm.kernels.indexed import Indexed, gathered, tables
 
 # Starts the kind of an operand that a fused function closes over. It follows the others' dtype.
 OUTER = "outer tensor"
@@ -101,6 +102,8 @@ def cast(x: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
 def convert(formula: Formula, operands: Sequence[Any]) -> tuple[Any, ...]:
     """Checked operands as kernels take them: floats, and tensors of one device that are all
     float64 or all narrower."""
+    if any([type(x) is Indexed for x in operands]):  # noqa: C419 (torch.compile traces this)
+        return _convert_tables(formula, operands)
     dtype, device = check(formula, operands), leader(formula, operands).device
     taken = (dtype,) if dtype == torch.float64 else (torch.float32, *HALVES)
     converted = [
@@ -112,8 +115,20 @@ def convert(formula: Formula, operands: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(converted)
 
 
+def _convert_tables(formula: Formula, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """A kernel indexes only a list of elements, so PyTorch indexes a table of any other shape."""
+    operands = [
+        gathered(x) if type(x) is Indexed and x.table.dim() != len(shape) + 1 else x
+        for x, shape in zip(operands, formula.inputs, strict=True)
+    ]
+    pairs = zip(operands, convert(formula, tables(operands)), strict=True)
+    return tuple([Indexed(y, x.index.to(y.device)) if type(x) is Indexed else y for x, y in pairs])
+
+
 def as_tensors(formula: Formula, operands: Sequence[Any]) -> list[Tensor]:
-    """Numbers become 0-dim tensors, by a product so that `torch.compile` keeps them symbolic."""
+    """Numbers become 0-dim tensors, by a product so that `torch.compile` keeps them symbolic.
+    The operators take no index, so PyTorch gathers for them."""
+    operands = [gathered(x) for x in operands]
     first = leader(formula, operands)
     # A trace may be replayed in float64.
     traced = torch.jit.is_tracing() and first.is_cpu  # type: ignore[attr-defined]

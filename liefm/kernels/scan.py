@@ -120,5 +120,5 @@ class Scan:
                 *(x for x in operands if x is not None),
                 *(_on_device(tree, g.device) if tree else ()),
                 *(rows * chunks, nodes, chunks, length, block),
-                **({"num_warps": gpu.tuning.warps} if torch.version.hip else gpu.tuning.options()),
+                **gpu.supported(gpu.tuning.options()),
             )
