@@ -7,7 +7,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(wildcard csrc/* liefm/formulas/*.py l
 OUT ?= out
 SCOPE ?= standard
 
-.PHONY: demo test lint bench bench-quick gpu-compile gpu-check wheel-check portability
+.PHONY: demo test lint docs bench bench-quick gpu-compile gpu-check wheel-check portability
 
 demo: .venv/.built
 	$(BIN)/liefm reproduce --quick
@@ -19,6 +19,11 @@ lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Any warning fails it: a broken link, or a public name with no docstring.
+docs: .venv/.docs
+	$(BIN)/python -m sphinx --conf-dir docs --fresh-env --fail-on-warning --quiet . build/site
+	@echo Open build/site/index.html
 
 # pypose overflows the stack under torch.compile, which would also break that pytest plugin.
 bench: .venv/.bench
@@ -55,7 +60,7 @@ portability: .venv/.test
 	touch $@
 
 # Triton is for Linux. It is installed last, as a CUDA build of torch asks for its own version.
-.venv/.test .venv/.lint .venv/.bench: .venv/.%: .venv/.built
+.venv/.test .venv/.lint .venv/.docs .venv/.bench: .venv/.%: .venv/.built
 	$(PIP) $(subst --editable .,--editable '.[$*]',$(BUILD))
 	$(PIP) 'triton==3.6.0; sys_platform == "linux"'
 	touch $@

@@ -3,6 +3,7 @@
 import ast
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,11 @@ from pathlib import Path
 import pytest
 
 import liefm
+from liefm.cli import main
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
+    "checks",
     "files",
     "formulas",
     "codegen",
@@ -39,7 +42,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page, tmp_path, monkeypatch):
     """A page's snippets share their variables. Long runs are cut short."""
-    if "import roma" in page.read_text():
+    if re.search(r"(?m)^import roma", page.read_text()):
         pytest.importorskip("roma")
         pytest.importorskip("flow_matching")
     monkeypatch.chdir(tmp_path)
@@ -47,6 +50,17 @@ def test_snippets(page, tmp_path, monkeypatch):
     code = re.sub(r"\d+(_000)+", "300", re.sub(r"steps=\d+_000", "steps=3", code))
     exec(compile(code, page.name, "exec"), scope := {"__name__": "snippet"})
     assert "torch" in scope
+
+
+def test_the_readmes_commands_need_only_a_clone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shell = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text()))
+    commands = re.findall(r"(?m)^liefm (.+)", shell)
+    for command in commands:
+        assert main([*shlex.split(command.replace("10000", "100")), "--steps=2"]) == 0
+    assert len(commands) >= 3
+    assert (tmp_path / "samples.csv").read_text().startswith("phi [deg],psi [deg]\n")
 
 
 # The pose graph trains nothing, and has a test of its own.

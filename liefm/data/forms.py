@@ -29,13 +29,20 @@ class Form:
 
 
 def from_lat_lon(degrees: Tensor) -> Tensor:
-    """(..., 2) latitude and longitude -> (..., 3) unit vectors."""
+    """Unit vectors (..., 3) from latitudes and longitudes (..., 2) in degrees.
+
+    The north pole is (0, 0, 1), and longitude 0 crosses the equator at (1, 0, 0).
+
+    Example:
+        >>> liefm.data.from_lat_lon(torch.tensor([30.0, 0.0]))
+        tensor([0.8660, 0.0000, 0.5000])
+    """
     lat, lon = degrees.deg2rad().unbind(-1)
     return torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()], -1)
 
 
 def to_lat_lon(points: Tensor) -> Tensor:
-    """(..., 3) unit vectors -> (..., 2) latitude and longitude, in degrees."""
+    """Latitudes and longitudes (..., 2), in degrees within ±90 and ±180, of vectors (..., 3)."""
     x, y, z = points.unbind(-1)
     return torch.stack([z.atan2(x.hypot(y)), y.atan2(x)], -1).rad2deg()
 

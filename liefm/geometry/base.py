@@ -69,15 +69,7 @@ class Space(ABC):
 
     @abstractmethod
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        """Which of the tensors x (..., *shape) are points of the space, as a boolean mask (...).
-
-        `atol` is how far off a point may be. By default it is the square root of the dtype's
-        epsilon, and at least 1e-5.
-
-        Example:
-            >>> so3.contains(torch.stack([torch.eye(3), -torch.eye(3)]))
-            tensor([ True, False])
-        """
+        """Which of x (..., *shape) are within `atol` of the space, as a boolean mask (...)."""
 
     def normalize(self, x: Tensor) -> Tensor:
         """Puts a rounded or drifted point (..., *shape) back on the space."""
@@ -118,10 +110,7 @@ class HomogeneousSpace(Space):
 
     @abstractmethod
     def from_coordinates(self, v: Tensor) -> Tensor:
-        """The points (..., *shape) that have the normal coordinates v (..., dim).
-
-        On a group this is `exp`. On another space it is `exp` at the base point, along its `frame`.
-        """
+        """The points (..., *shape) that have the normal coordinates v (..., dim)."""
 
     @abstractmethod
     def to_coordinates(self, x: Tensor) -> Tensor:
@@ -273,12 +262,19 @@ class Group(GroupOps, HomogeneousSpace):
         """`chain`, or `cumulative` if `parents` is None."""
 
     def from_coordinates(self, v: Tensor) -> Tensor:
+        """The same as `exp`, under a name that every space has: (..., dim) -> (..., *shape)."""
         return self.exp(v)
 
     def to_coordinates(self, x: Tensor) -> Tensor:
+        """The same as `log`, under a name that every space has: (..., *shape) -> (..., dim)."""
         return self.log(x)
 
     def distance(self, g0: Tensor, g1: Tensor) -> Tensor:
+        """The length (...) of `difference(g0, g1)`, for elements (..., *shape).
+
+        For rotations it is the angle between them, in [0, pi]. For poses its square adds squared
+        lengths to squared radians. Where it is 0, so is its gradient.
+        """
         return torch.linalg.vector_norm(self.difference(g0, g1), dim=-1)
 
     def lift(self, x: Tensor) -> Tensor:
@@ -310,10 +306,12 @@ class CosetSpace(SpaceOps, HomogeneousSpace):
         """An orthonormal basis (..., dim, *shape) of the velocities at the points x (..., *shape)."""
 
     def from_coordinates(self, v: Tensor) -> Tensor:
+        """`exp` at the base point, of the velocity with coordinates v (..., dim) in its `frame`."""
         origin = self._origin(v)  # sums of products, as autocast would round a matrix product
         return self.exp(origin, (v.unsqueeze(-1) * self.frame(origin)).sum(-2))
 
     def to_coordinates(self, x: Tensor) -> Tensor:
+        """`log` at the base point, as coordinates (..., dim) in its `frame`."""
         origin = self._origin(x)
         return (self.log(origin, x).unsqueeze(-2) * self.frame(origin)).sum(-1)
 

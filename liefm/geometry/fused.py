@@ -96,6 +96,14 @@ class Fused(HomogeneousSpace):
         return self.name
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
+        """Which of x (..., *shape) are within `atol` of the space, as a boolean mask (...).
+
+        By default `atol` is the square root of the dtype's epsilon, and at least 1e-5.
+
+        Example:
+            >>> so3.contains(torch.stack([torch.eye(3), -torch.eye(3)]))
+            tensor([ True, False])
+        """
         return self._ops.contains(x, default_tolerance(x) if atol is None else atol)
 
 

@@ -140,14 +140,6 @@ class GroupOps:
         determinant 1.
         """
 
-    @declared
-    def distance(self, g0: Tensor, g1: Tensor) -> Tensor:
-        """The length (...) of `difference(g0, g1)`.
-
-        For rotations it is the angle between them, in [0, pi]. For poses it adds up squared
-        lengths and squared radians. Where it is 0, so is its gradient.
-        """
-
 
 class SpaceOps:
     """x and y are points (..., *shape), and a velocity v has the same shape. g is an element of

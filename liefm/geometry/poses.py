@@ -138,6 +138,14 @@ se2, se3, sim3 = SE2(), SE3(), Sim3()
 class Poses(InQuaternions, SpatialMotions):
     matrices = se3
 
+    @declared
+    def to_matrix(self, g: Tensor) -> Tensor:
+        """The same poses as matrices of `se3`: (..., 7) -> (..., 4, 4)."""
+
+    @declared
+    def from_matrix(self, m: Tensor) -> Tensor:
+        """Matrices of `se3` in this form, with w >= 0: (..., 4, 4) -> (..., 7)."""
+
 
 class PosesXYZW(Poses):
     """Rigid motions as (tx, ty, tz, x, y, z, w), with the coordinates of `se3`."""

@@ -11,7 +11,7 @@ from liefm.geometry.base import Space
 
 
 class Euclidean(Space):
-    """R^n, with points (..., n)."""
+    """Ordinary space of n dimensions, with points (..., n)."""
 
     def __init__(self, n: int) -> None:
         self.dim = check_count("Euclidean", "n", n)
@@ -21,20 +21,30 @@ class Euclidean(Space):
         return check_tensor(f"{self.name}.contains", "x", x, self.shape).isfinite().all(-1)
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """The length (...) of `y - x`."""
         return torch.linalg.vector_norm(y - x, dim=-1)
 
     def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The average (..., n) of the points x (..., N, n), with the weights (..., N)."""
         averages.check_points(call := f"{self.name}.mean", "x", x, self.shape)
         points = x.to(torch.promote_types(x.dtype, torch.float32))
         weights = averages.shares(call, weights, points, self.shape)
         return averages.weighted_sum(points, weights, 1).to(x.dtype)
 
     def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """The velocity v (..., n) itself, in the shape of the whole batch, as the space is flat."""
         return torch.broadcast_tensors(x, y, v)[2].clone()
 
 
 class Product(Space):
-    """A point is its factors' points, each flattened, side by side: see `pack` and `unpack`."""
+    """Several spaces together. A point holds a point of each, flattened and side by side.
+
+    Example:
+        >>> space = liefm.Product(so3, liefm.Euclidean(2))
+        >>> x = space.pack(so3.uniform(5), torch.zeros(2))
+        >>> x.shape, space.unpack(x)[0].shape
+        (torch.Size([5, 11]), torch.Size([5, 3, 3]))
+    """
 
     def __init__(self, *factors: Space) -> None:
         if not factors or not all(isinstance(f, Space) for f in factors):
@@ -45,6 +55,7 @@ class Product(Space):
         self.shape, self.dim = (sum(self.sizes),), sum(f.dim for f in factors)
 
     def pack(self, *parts: Tensor) -> Tensor:
+        """Points (..., *shape) of the product, from points of each factor, which broadcast."""
         if len(parts) != len(self.factors):
             raise ValueError(f"{self.name}.pack takes {len(self.factors)} parts, got {len(parts)}")
         flat = [
@@ -57,6 +68,7 @@ class Product(Space):
         return torch.cat([x.expand(*batch, -1) for x in flat], -1)
 
     def unpack(self, x: Tensor) -> list[Tensor]:
+        """The points of each factor, in its own shape, from points (..., *shape) of the product."""
         parts = check_tensor(f"{self.name}.unpack", "x", x, self.shape).split(self.sizes, -1)
         return [part.unflatten(-1, f.shape) for f, part in zip(self.factors, parts, strict=True)]
 
@@ -69,10 +81,12 @@ class Product(Space):
         return self.pack(*(f.normalize(part) for f, part in pairs))
 
     def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Each factor's mean, along the last batch dimension: (..., N, *shape) -> (..., *shape)."""
         pairs = zip(self.factors, self.unpack(x), strict=True)
         return self.pack(*(f.mean(part, weights) for f, part in pairs))
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """The root (...) of the sum of the factors' squared distances."""
         triples = zip(self.factors, self.unpack(x), self.unpack(y), strict=True)
         return torch.linalg.vector_norm(
             torch.stack([f.distance(a, b) for f, a, b in triples]), dim=0
@@ -101,12 +115,15 @@ class Power(Space):
         return self.factor.normalize(x)
 
     def mean(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Each copy's mean, along the last batch dimension: (..., N, *shape) -> (..., *shape)."""
         averages.check_points(f"{self.name}.mean", "x", x, self.shape)
         by_copy = x.transpose(-len(self.shape), -len(self.shape) - 1)
         return self.factor.mean(by_copy, None if weights is None else weights.unsqueeze(-2))
 
     def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """Carries each copy's velocity in v (..., count, ...) from its point in x to that in y."""
         return self.factor.parallel_transport(x, y, v)
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """The root (...) of the sum of the copies' squared distances."""
         return torch.linalg.vector_norm(self.factor.distance(x, y), dim=-1)

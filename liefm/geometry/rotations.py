@@ -209,14 +209,6 @@ class InQuaternions(FusedGroup):
     matrices: FusedGroup
     order: Order
 
-    @declared
-    def to_matrix(self, g: Tensor) -> Tensor:
-        """The same elements as matrices: (..., 3, 3) for rotations, and (..., 4, 4) for poses."""
-
-    @declared
-    def from_matrix(self, m: Tensor) -> Tensor:
-        """Matrices in this form, with w >= 0: (..., 4) for rotations, and (..., 7) for poses."""
-
     def align(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
         """The element g that best takes the points x to the points y, both (..., N, 3).
 
@@ -235,9 +227,11 @@ class Quaternions(InQuaternions, SpatialRotations):
     matrices = so3
 
     def to_matrix(self, g: Tensor) -> Tensor:
+        """The same rotations as matrices of `so3`: (..., 4) -> (..., 3, 3)."""
         return self.adjoint(g)
 
     def from_matrix(self, m: Tensor) -> Tensor:
+        """Matrices of `so3` as quaternions with w >= 0: (..., 3, 3) -> (..., 4)."""
         return so3.to_quaternion(m, order=self.order)
 
     def _uniform(self, z: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ class Sphere(FusedSpace):
     volume = 4 * math.pi
 
     def frame(self, x: Tensor) -> Tensor:
+        """Two orthonormal tangent vectors (..., 2, 3) at each of the points x (..., 3)."""
         return self.lift(x).mT[..., :2, :]
 
     @declared
@@ -27,6 +28,7 @@ class Sphere(FusedSpace):
         return self.normalize(z)
 
     def exp_volume(self, v: Tensor) -> Tensor:
+        """How much `from_coordinates` stretches area at v (..., 2): `|sin r| / r` for r = `|v|`."""
         return torch.sinc(torch.linalg.vector_norm(v, dim=-1) / math.pi).abs()
 
 
@@ -37,10 +39,12 @@ class HalfPlane(FusedSpace):
     name, group, base, dim, compact = "half_plane", sl2, (0.0, 1.0), 2, False
 
     def frame(self, x: Tensor) -> Tensor:
+        """The unit velocities (y, 0) and (0, y) at each of the points x (..., 2): (..., 2, 2)."""
         return torch.diag_embed(x[..., 1:].expand_as(x))
 
     def exp_volume(self, v: Tensor) -> Tensor:
-        # This is sinh(r) / r, whose square is the group's for the symmetric matrix of size r.
+        """How much `from_coordinates` stretches area at v (..., 2): `sinh(r) / r` for r = `|v|`."""
+        # Its square is the group's, for the symmetric matrix of size r.
         return sl2.exp_volume(torch.cat([v, v[..., 1:]], -1)).sqrt()
 
 

@@ -56,7 +56,11 @@ class _CosetMaps:
 
 
 def as_manifold(space: Space) -> Any:
-    """A `flow_matching.utils.manifolds.Manifold`. A group's matrices are flattened to (..., n * n)."""
+    """A group or a homogeneous space as a `Manifold` of the flow_matching library.
+
+    A group's points are its matrices g, flattened to (..., n * n), and its tangents are the
+    flattened `g hat(v)`. Other spaces keep their own points and velocities.
+    """
     if not isinstance(space, Group | CosetSpace):
         raise TypeError(f"as_manifold takes a group or a quotient, got {space!r}")
     try:

@@ -13,6 +13,33 @@ from liefm.formulas.euler import SEQUENCES
 from liefm.formulas.unchecked import Unchecked
 from liefm.geometry.fused import kernel
 
+__all__ = [
+    "axis_angle_to_matrix",
+    "axis_angle_to_quaternion",
+    "euler_angles_to_matrix",
+    "matrix_to_axis_angle",
+    "matrix_to_euler_angles",
+    "matrix_to_quaternion",
+    "matrix_to_rotation_6d",
+    "quaternion_apply",
+    "quaternion_invert",
+    "quaternion_multiply",
+    "quaternion_raw_multiply",
+    "quaternion_to_axis_angle",
+    "quaternion_to_matrix",
+    "random_quaternions",
+    "random_rotation",
+    "random_rotations",
+    "rotation_6d_to_matrix",
+    "se3_exp_map",
+    "se3_log_map",
+    "so3_exp_map",
+    "so3_log_map",
+    "so3_relative_angle",
+    "so3_rotation_angle",
+    "standardize_quaternion",
+]
+
 _BUILT_IN = ["so3.exp", "so3.from_angles", "so3.from_wxyz", "so3.to_6d", "so3_wxyz.exp", "se3.exp"]
 _FORMULAS = [*Unchecked("wxyz").formulas().values(), *(FORMULAS[name] for name in _BUILT_IN)]
 _OPS = {formula.name: kernel(formula) for formula in _FORMULAS}
@@ -56,22 +83,22 @@ def _check_batch(name: str, x: Tensor, shape: list[int]) -> None:
 
 
 def quaternion_to_matrix(quaternions: Tensor) -> Tensor:
-    """(..., 4) of any length -> (..., 3, 3)."""
+    """Rotation matrices (..., 3, 3) from wxyz quaternions (..., 4) of any length."""
     return _run("so3.from_wxyz", [quaternions])
 
 
 def matrix_to_quaternion(matrix: Tensor) -> Tensor:
-    """(..., 3, 3) -> (..., 4), with w >= 0."""
+    """Quaternions (..., 4) as wxyz, with w >= 0, from rotation matrices (..., 3, 3)."""
     return _run("wxyz.positive_quaternion", [matrix])
 
 
 def euler_angles_to_matrix(euler_angles: Tensor, convention: str) -> Tensor:
-    """(..., 3) -> (..., 3, 3). The convention "XYZ" means the product `Rx Ry Rz`."""
+    """Matrices (..., 3, 3) from radians (..., 3). The convention "XYZ" means `Rx Ry Rz`."""
     return _run("so3.from_angles", [euler_angles], [_code(convention)])
 
 
 def matrix_to_euler_angles(matrix: Tensor, convention: str) -> Tensor:
-    """(..., 3, 3) -> (..., 3). At gimbal lock the third angle is 0."""
+    """Radians (..., 3) from matrices (..., 3, 3). At gimbal lock the third angle is 0."""
     return _run("wxyz.matrix_angles", [matrix], [_code(convention), 0.0])
 
 
@@ -105,7 +132,7 @@ def quaternion_raw_multiply(a: Tensor, b: Tensor) -> Tensor:
 
 
 def quaternion_multiply(a: Tensor, b: Tensor) -> Tensor:
-    """The same product, with w >= 0."""
+    """Hamilton's product of wxyz quaternions (..., 4), with its sign chosen so that w >= 0."""
     return _run("wxyz.positive_product", [a, b])
 
 
@@ -120,22 +147,22 @@ def quaternion_apply(quaternion: Tensor, point: Tensor) -> Tensor:
 
 
 def axis_angle_to_matrix(axis_angle: Tensor, fast: bool = False) -> Tensor:
-    """(..., 3) -> (..., 3, 3)."""
+    """Rotation matrices (..., 3, 3) from rotation vectors (..., 3), in radians."""
     return _run("so3.exp", [axis_angle])
 
 
 def matrix_to_axis_angle(matrix: Tensor, fast: bool = False) -> Tensor:
-    """(..., 3, 3) -> (..., 3), of length at most pi."""
+    """Rotation vectors (..., 3), of length at most pi, from rotation matrices (..., 3, 3)."""
     return _run("wxyz.matrix_log", [matrix], [1.0])
 
 
 def axis_angle_to_quaternion(axis_angle: Tensor) -> Tensor:
-    """(..., 3) -> (..., 4)."""
+    """Unit quaternions (..., 4), as wxyz, from rotation vectors (..., 3)."""
     return _run("so3_wxyz.exp", [axis_angle])
 
 
 def quaternion_to_axis_angle(quaternions: Tensor) -> Tensor:
-    """(..., 4) of any length -> (..., 3), of length at most pi."""
+    """Rotation vectors (..., 3), at most pi long, from wxyz quaternions (..., 4) of any length."""
     return _run("wxyz.shortest_log", [quaternions])
 
 
@@ -150,13 +177,13 @@ def matrix_to_rotation_6d(matrix: Tensor) -> Tensor:
 
 
 def so3_exp_map(log_rot: Tensor, eps: float = 1e-4) -> Tensor:
-    """(N, 3) -> (N, 3, 3)."""
+    """Rotation matrices (N, 3, 3) from rotation vectors (N, 3)."""
     _check_batch("log_rot", log_rot, [3])
     return axis_angle_to_matrix(log_rot)
 
 
 def so3_log_map(R: Tensor, eps: float = 1e-4, cos_bound: float = 1e-4) -> Tensor:
-    """(N, 3, 3) -> (N, 3)."""
+    """Rotation vectors (N, 3) from rotation matrices (N, 3, 3)."""
     _check_batch("R", R, [3, 3])
     return matrix_to_axis_angle(R)
 
@@ -194,7 +221,7 @@ def se3_exp_map(log_transform: Tensor, eps: float = 1e-4) -> Tensor:
 
 
 def se3_log_map(transform: Tensor, eps: float = 1e-4, cos_bound: float = 1e-4) -> Tensor:
-    """The inverse of `se3_exp_map`."""
+    """The inverse of `se3_exp_map`: (N, 4, 4) -> (N, 6), with the translation part first."""
     _check_batch("transform", transform, [4, 4])
     if (transform[:, :3, 3].abs() > 1e-8).any():
         raise ValueError("a pose's translation belongs in its last row, with zeros above the 1")

@@ -71,7 +71,7 @@ def special_procrustes(
     return_singular_values: bool = False,
     method: str = "auto",
 ) -> Solution:
-    """`procrustes` with `force_rotation`."""
+    """The rotation nearest to each (..., n, n) matrix: `procrustes` with `force_rotation`."""
     return procrustes(M, True, regularization, gradient_eps, return_singular_values, method)
 
 
@@ -114,7 +114,7 @@ def symmatrix_to_projective_point(
 
 
 def symmatrixvec_to_unitquat(x: Tensor, gradient_eps: float = 1e-5, method: str = "auto") -> Tensor:
-    """(..., 10) -> (..., 4): the same, for the matrix whose upper triangle is x."""
+    """`symmatrix_to_projective_point` of the matrix whose upper triangle is x (..., 10)."""
     matrix = shaped(x, 10)[..., _SYMMETRIC].unflatten(-1, (4, 4))
     return symmatrix_to_projective_point(matrix, gradient_eps, method)
 
@@ -130,32 +130,35 @@ def inv_sinc(x: Tensor, threshold: float | None = None) -> Tensor:
 
 
 def rotvec_to_unitquat(rotvec: Tensor) -> Tensor:
-    """(..., 3) -> (..., 4)."""
+    """Unit quaternions (..., 4), as xyzw, from rotation vectors (..., 3)."""
     return quaternions.exp(shaped(rotvec, 3))
 
 
 def unitquat_to_rotvec(quat: Tensor, shortest_arc: bool = True) -> Tensor:
-    """(..., 4) -> (..., 3). Without `shortest_arc`, a negative w gives a turn of more than pi."""
+    """Rotation vectors (..., 3) from xyzw unit quaternions (..., 4).
+
+    Without `shortest_arc`, a negative w gives a turn of more than pi.
+    """
     return raw.scaled_log(floats(quat), 1.0 if shortest_arc else 0.0)
 
 
 def unitquat_to_rotmat(quat: Tensor) -> Tensor:
-    """(..., 4) -> (..., 3, 3). The quaternion is not normalised."""
+    """Rotation matrices (..., 3, 3) from xyzw quaternions (..., 4), which are not normalised."""
     return raw.scaled_matrix(floats(quat))
 
 
 def rotmat_to_unitquat(R: Tensor) -> Tensor:
-    """(..., 3, 3) -> (..., 4), with its largest part positive."""
+    """Quaternions (..., 4), as xyzw with the largest part positive, from matrices (..., 3, 3)."""
     return raw.pivot_quaternion(shaped(R, 3, 3))
 
 
 def rotvec_to_rotmat(rotvec: Tensor, epsilon: float = 1e-6) -> Tensor:
-    """(..., 3) -> (..., 3, 3). It is accurate near 0 with no `epsilon`."""
+    """Rotation matrices (..., 3, 3) from rotation vectors (..., 3). No `epsilon` is needed."""
     return so3.exp(shaped(rotvec, 3))
 
 
 def rotmat_to_rotvec(R: Tensor) -> Tensor:
-    """(..., 3, 3) -> (..., 3)."""
+    """Rotation vectors (..., 3), in radians, from rotation matrices (..., 3, 3)."""
     return raw.matrix_log(shaped(R, 3, 3), -1.0)
 
 

@@ -131,7 +131,7 @@ def rotmat_geodesic_distance(R1: Tensor, R2: Tensor, clamping: float = 1.0) -> T
 
 
 def rotmat_geodesic_distance_naive(R1: Tensor, R2: Tensor) -> Tensor:
-    """The same angle from its cosine, which loses digits for nearby rotations."""
+    """The angle between (..., 3, 3) rotations from its cosine, which loses digits near 0."""
     return raw.arccosine(raw.relative_cosine(shaped(R1, 3, 3), shaped(R2, 3, 3)), 0.0)
 
 
