@@ -1,7 +1,9 @@
 """Checks of arguments. Each error names the call, the argument and what was given."""
 
+import os
 from collections.abc import Sequence
 from numbers import Integral
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -41,3 +43,20 @@ def check_choice(call: str, name: str, value: object, choices: tuple[str | None,
     if value not in choices:
         listed = ", ".join(f'"{c}"' for c in choices if c)
         raise ValueError(f"{call}: {name} must be one of {listed}, got {value!r}")
+
+
+def _host_memory() -> int:
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's, which may read "max"
+    text = limit.read_text().strip() if limit.exists() else ""
+    return min(total, int(text)) if text.isdigit() else total
+
+
+def require_memory(call: str, size: int, device: torch.device, advice: str) -> None:
+    if size < 2**26 or device.type not in ("cpu", "cuda"):
+        return
+    total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else _host_memory()
+    if size > total:
+        raise MemoryError(
+            f"{call}: needs {size / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f}. {advice}"
+        )

@@ -7,12 +7,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from liefm.checks import check_choice, check_count, check_tensor
+from liefm.checks import check_choice, check_count, check_tensor, require_memory
 from liefm.flows import pointwise
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
 from liefm.flows.pointwise import Corruption
-from liefm.flows.resources import require_memory
 from liefm.flows.sample.normals import checked_seed, normal_rows
 from liefm.flows.sample.sampler import solver_and_times
 from liefm.flows.train import adaptation

@@ -108,6 +108,14 @@ class HomogeneousSpace(Space):
     volume: float | None = None
     _normals: int  # how many numbers `_uniform` takes
 
+    def _shape_of(self, kind: str) -> tuple[int, ...]:
+        """That of one operand of a kind, for the ops that run as plain PyTorch."""
+        if kind in ("element", "algebra", "matrix"):
+            return self.group.shape
+        if kind == "tangent":
+            return (self.group.dim,)
+        return {"scalar": (), "coordinates": (self.dim,)}.get(kind, self.shape)
+
     @abstractmethod
     def from_coordinates(self, v: Tensor) -> Tensor:
         """The points (..., *shape) that have the normal coordinates v (..., dim)."""
@@ -133,7 +141,10 @@ class HomogeneousSpace(Space):
         weights = averages.shares(call, weights, points, self.shape)
         start = self._rough_mean(points.detach(), weights.detach())
         start = start.where(start.isfinite(), points.detach().select(-rank - 1, 0))
-        return averages.newton(self._improved, start, points, weights).to(x.dtype)
+        return self._mean_from(start, points, weights).to(x.dtype)
+
+    def _mean_from(self, start: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+        return averages.newton(self._improved, start, x, weights)
 
     def _rough_mean(self, x: Tensor, weights: Tensor) -> Tensor:
         """Only a starting point, so it may take a matrix product, which autocast can round."""
@@ -142,7 +153,8 @@ class HomogeneousSpace(Space):
 
     @abstractmethod
     def _improved(self, mean: Tensor, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean after a step of Newton's method, and that step in natural units."""
+        """The mean after a step of Newton's method or, if `_mean_from` takes one, of another; and
+        that step in natural units."""
 
     def uniform(
         self,

@@ -1,4 +1,4 @@
-"""Gives the ops of a user's own group or space the manners of the kernels."""
+"""Gives the ops that run as plain PyTorch the manners of the kernels."""
 
 import inspect
 import math
@@ -10,12 +10,16 @@ import torch
 from torch import Tensor
 
 from liefm.checks import check_tensor
+from liefm.kernels import private
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Guarded(Protocol):
     name: str
+
+    def _shape_of(self, kind: str) -> tuple[int, ...]:
+        """That of one operand of a kind."""
 
     def _example(self, kind: str, like: Tensor) -> Tensor:
         """One good operand of a kind, which stands in for bad ones."""
@@ -35,48 +39,87 @@ def _spread(x: Tensor, rank: int) -> Tensor:
 def _spoilt(result: Tensor, good: Tensor, operands: Sequence[tuple[Tensor, int]]) -> Tensor:
     """NaN for each bad element. So is its gradient, unless its cotangent is 0."""
     rank = result.dim() - good.dim()
-    good = _spread(good & _by_element(result, rank).isfinite().all(-1), rank)
+    good = _spread(good & _finite(result, rank), rank)
+    if known_all(good):
+        return result
     if not result.requires_grad:
         return result.where(good, math.nan)
     # Going backward, any cotangent but 0 overflows here and is then multiplied by 0.
     total = reduce(torch.add, (_by_element(x, n).sum(-1) for x, n in operands))
-    alarm = _spread(total, rank).expand_as(result) * 0.0 * 1e300 * 1e300
-    return result.where(good, alarm + math.nan)
+    alarm = _spread(total.double(), rank).expand_as(result) * 0.0 * 1e300 * 1e300
+    return result.where(good, (alarm + math.nan).to(result.dtype))
 
 
-def guarded(kinds: str) -> Callable[[F], F]:
+def is_watched() -> bool:
+    """Whether a transform, a trace or a compiler is at work, which no branch on a value may meet."""
+    return torch.compiler.is_compiling() or private.transforming() or private.tracing()
+
+
+def known_all(mask: Tensor) -> bool:
+    """Whether `mask` is all true, if that can be told with no wait for a device and no trace."""
+    return mask.is_cpu and not is_watched() and bool(mask.all())
+
+
+def _finite(x: Tensor, rank: int) -> Tensor:
+    """By one pass over x. Entries so large that their sum overflows count as infinite."""
+    return (x.detach().sum(tuple(range(-rank, 0))) if rank else x.detach()).abs() < math.inf
+
+
+def _working_dtype(dtype: torch.dtype, device: torch.device, wide: bool) -> torch.dtype:
+    """Neither autocast nor tf32 touches float64."""
+    if wide or device.type == "cuda" or torch.is_autocast_enabled("cpu"):
+        return torch.float64
+    return torch.promote_types(dtype, torch.float32)
+
+
+def guarded(kinds: str, wide: bool = True) -> Callable[[F], F]:
     """Checks a method's operands, of these kinds, and gives NaN for bad elements.
 
-    The method runs in float64, which neither autocast nor tf32 touches, and its result is rounded.
+    A `wide` method always runs in float64, and its result is rounded.
     """
 
     def decorate(method: F) -> F:
-        signature = inspect.signature(method)
-        names = list(signature.parameters)[1:]
+        signature, defaults = inspect.signature(method), method.__defaults__ or ()
+        takes = list(zip(list(signature.parameters)[1:], kinds.split(), strict=True))
 
         @wraps(method)
         def call(space: Guarded, *given: Any, **named: Any) -> Any:
-            if named:
+            if named or len(given) != len(takes):
                 given = signature.bind(space, *given, **named).args[1:]
-            label = f"{space.name}.{method.__name__.lstrip('_')}"
-            first = check_tensor(label, names[0], given[0], ())
-            dtype, good = first.dtype, first.new_ones((), dtype=torch.bool)
-            operands, safe = [], []
-            for name, kind, x in zip(names, kinds.split(), given, strict=False):
-                if kind == "scalar":
-                    x = torch.as_tensor(x, dtype=torch.float64, device=first.device)
-                example = space._example(kind, first.new_zeros((), dtype=torch.float64))
-                rank = example.dim()
-                check_tensor(label, name, x, tuple(example.shape))
-                dtype = torch.promote_types(dtype, x.dtype) if rank else dtype
-                x = x.double()
-                fine = _by_element(x, rank).isfinite().all(-1)
-                fine = fine & space._admits(kind, x.detach().where(_spread(fine, rank), example))
-                good = good & fine
-                operands.append((x, rank))
-                safe.append(x.where(_spread(fine, rank), example))
+                given += defaults[len(defaults) - (len(takes) - len(given)) :]
+            label, dtype = f"{space.name}.{method.__name__.lstrip('_')}", None
+            for (name, kind), x in zip(takes, given, strict=True):
+                if kind != "scalar":
+                    check_tensor(label, name, x, space._shape_of(kind))
+                    dtype = torch.promote_types(dtype or x.dtype, x.dtype)
+            assert dtype is not None
+            device, operands, safe, good = given[0].device, [], [], None
+            working = _working_dtype(dtype, device, wide)
+            for (_, kind), x in zip(takes, given, strict=True):
+                x = x.to(working) if isinstance(x, Tensor) else torch.full((), x, dtype=working)
+                operands.append((x := x.to(device), rank := len(space._shape_of(kind))))
+                if not known_all(fine := _finite(x, rank)):
+                    x = x.where(_spread(fine, rank), space._example(kind, x))
+                admitted = space._admits(kind, x.detach())
+                if isinstance(admitted, Tensor) and not known_all(admitted):
+                    x, fine = (
+                        x.where(_spread(admitted, rank), space._example(kind, x)),
+                        fine & admitted,
+                    )
+                good = fine if good is None else _both(label, good, fine)
+                safe.append(x)
+            assert good is not None
             return _spoilt(method(space, *safe), good, operands).to(dtype)
 
         return cast(F, call)
 
     return decorate
+
+
+def _both(call: str, a: Tensor, b: Tensor) -> Tensor:
+    try:
+        return a & b
+    except RuntimeError:
+        raise ValueError(
+            f"{call}: batch shapes must broadcast, but they are {tuple(a.shape)} and {tuple(b.shape)}"
+        ) from None

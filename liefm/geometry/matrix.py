@@ -116,10 +116,13 @@ class MatrixGroup(Group):
         """An exponential series never leaves the identity plus this span."""
         return None if self.compact else _closed_under_products(self.basis)
 
+    def _shape_of(self, kind: str) -> tuple[int, ...]:
+        return self.shape[:1] if kind == "point" else super()._shape_of(kind)
+
     def _example(self, kind: str, like: Tensor) -> Tensor:
         if kind in ("element", "matrix", "algebra"):
             return _eye(like.new_empty(self.shape))
-        return like.new_zeros({"tangent": (self.dim,), "point": self.shape[:1], "scalar": ()}[kind])
+        return like.new_zeros(self._shape_of(kind))
 
     def _admits(self, kind: str, x: Tensor) -> Tensor | bool:
         """Tests that need no logarithm. Any other matrix is still multiplied and inverted rightly."""

@@ -73,4 +73,9 @@ def transforming() -> bool:
     return bool(questions[0]()) or torch.autograd.forward_ad._current_level >= 0
 
 
+def tracing() -> bool:
+    """True if a dispatch mode, such as that of `liefm.fuse`, or `torch.jit` may be recording."""
+    return bool(questions[-3]() or questions[-1]())
+
+
 find_all()  # the one warning for the names above

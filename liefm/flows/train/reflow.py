@@ -7,11 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from liefm.checks import check_count
+from liefm.checks import check_count, require_memory
 from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
 from liefm.flows.paths.frame import is_on
-from liefm.flows.resources import require_memory
 from liefm.flows.sample.sampler import Sampler
 from liefm.flows.train.loop import Run
 from liefm.nn.traits import state_reader
