@@ -21,8 +21,7 @@ html_theme = "furo"
 html_show_copyright = html_show_sourcelink = html_use_index = False
 # The source folder is the repository, so that links work here as they do in a clone.
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/reference/*.rst", "docs"]
-include_patterns += ["docs/reference"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/reference/*.rst"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 default_role = "code"
@@ -30,11 +29,16 @@ add_module_names = smartquotes = False
 toc_object_entries_show_parents = "hide"
 
 
+def _escaped(found):
+    """Code in backticks stays as it is, but needs a break before a letter, as in "`pull`s"."""
+    code, letter, mark = found.groups()
+    return f"\\{mark}" if mark else code + f"\\ {letter}" * bool(letter)
+
+
 def _text(docstring):
     """A docstring as reStructuredText, in which the star of `(..., *shape)` is no markup."""
     prose, examples = re.split(r"(?m)^(?=Examples?:|>>>)|\Z", docstring, maxsplit=1)
-    prose = re.sub(r"(`[^`]*`)|([*|])", lambda found: found[1] or "\\" + found[2], prose)
-    prose = re.sub(r"(`[^`]*`)(?=\w)", r"\1\\ ", prose)
+    prose = re.sub(r"(`[^`]*`)(\w?)|([*|])", _escaped, prose)
     return str(GoogleDocstring(prose + examples, Config(napoleon_use_ivar=True)))
 
 

@@ -191,6 +191,11 @@ def test_context(run, folder, capsys):
     medians = so2.log(out.points).view(3, 50).median(1).values
     assert_close(medians, torch.tensor([-1.0, 1, -1]), atol=0.2, rtol=0)
     assert run("score m out.csv --steps 8")["nll"] < 0.5  # the two modes together would give more
+    (folder / "bare.csv").write_text("2020,7\n")
+    (folder / "others.csv").write_text("k,depth\n7,2020\n")
+    run("sample m -n 1 -o x.csv --context bare.csv")
+    assert (folder / "x.csv").read_text().endswith(",2020,7\n")
+    assert main(["sample", "m", "-n", "1", "-o", "x.npy", "--context", "others.csv"]) == 1
     assert main(["sample", "m", "-n", "1", "-o", "x.npy"]) == 1
     assert "--context 'Year=1.5,k=1.5'" in capsys.readouterr().err
 

@@ -3,11 +3,13 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 import liefm
+from liefm.data.forms import point_names
 from liefm.flows.flow import Flow
 
 
@@ -26,10 +28,11 @@ def _from_file(path: str, names: Sequence[str]) -> Tensor:
     try:
         return liefm.data.read(path, space, columns, torch.float64)
     except ValueError as error:
-        try:  # a file that holds the context alone needs no names
-            return liefm.data.read(path, space, dtype=torch.float64)
-        except ValueError:
-            raise error from None
+        with suppress(ValueError):  # a file that holds the context alone needs no headings
+            found = liefm.data.read_dataset(path, space, dtype=torch.float64)
+            if found.layout and found.layout.names == point_names(space):
+                return found.points
+        raise error from None
 
 
 def _from_values(text: str, names: Sequence[str]) -> Tensor | None:

@@ -1,9 +1,8 @@
-"""Points in and out of files.
+"""Points in and out of files."""
 
-A text file passes through `text` (bytes to text), `records`, `parsing` (cells), `header`,
-`columns` or `vectors` (which columns hold the points), `units`, `rows` (each record) and
-`collecting`.
-"""
+# A text file passes through `text` (bytes to text), `records` (lines), `parsing` (cells), `header`
+# (where the table starts), `columns` or `vectors` (which columns hold the points), `units`, `rows`
+# (what each line is) and `collecting`.
 
 from liefm.data.forms import from_lat_lon, to_lat_lon
 from liefm.data.layout import Layout
