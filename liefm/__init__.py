@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         torus,
     )
     from liefm.kernels.indexed import at
+    from liefm.nn.grid.network import GridMLP
     from liefm.nn.networks import MLP, FourierMLP
     from liefm.solvers import integrate, midpoint_step
 
@@ -38,6 +39,7 @@ __all__ = [
     "Euclidean",
     "Flow",
     "FourierMLP",
+    "GridMLP",
     "MatrixGroup",
     "Power",
     "Product",
@@ -70,6 +72,7 @@ _HOMES = {
     "Flow": "flows.flow",
     "MLP": "nn.networks",
     "FourierMLP": "nn.networks",
+    "GridMLP": "nn.grid.network",
     "Pushforward": "flows.density.pushforward",
     "reflow": "flows.train.reflow",
     "straightness": "flows.train.reflow",

@@ -45,10 +45,17 @@ def _count(tensors: dict[str, Tensor]) -> int:
 
 
 def _least_numbers(
-    features: int, width: int, depth: int, outputs: int, context: int, waves: int = 0
+    features: int,
+    width: int,
+    depth: int,
+    outputs: int,
+    context: int,
+    waves: int = 0,
+    cells: int = 0,
 ) -> int:
     """At most as many numbers as such a network holds, found without building it."""
-    return width * (features + waves + context + (depth - 2) * width + outputs) + features * waves
+    layers = width * (features + waves + context + (depth - 2) * width + outputs)
+    return layers + features * waves + cells
 
 
 def _build_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> nn.Module:

@@ -14,10 +14,11 @@ from liefm.files import FilePath, replacing
 from liefm.flows import migration
 from liefm.flows.field import VectorField
 from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, Torus, se3, sim3, so3
+from liefm.nn.grid.network import GridMLP
 from liefm.nn.networks import MLP, FourierMLP
 
 FORMAT_VERSION = 2
-NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP}
+NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP, "GridMLP": GridMLP}
 _QUATERNIONS = [group.quaternions(order) for group in (so3, se3) for order in ("xyzw", "wxyz")]
 SPACES = BUILT_IN | {space.name: space for space in (sim3, *_QUATERNIONS)}
 _FLOW = "flow."

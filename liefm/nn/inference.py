@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from liefm.nn.dense import Dense, Plan
+from liefm.nn.grid.network import GridMLP
 from liefm.nn.networks import MLP, FourierMLP
 
 
@@ -17,12 +18,21 @@ def can_fuse(model: nn.Module, like: Tensor) -> TypeGuard[MLP]:
     hooked = any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
     return (
         isinstance(model, MLP)
-        and type(model) in (MLP, FourierMLP)
+        and type(model) in (MLP, FourierMLP, GridMLP)
         and all(type(layer) is nn.Linear for layer in model.layers)
         and not hooked
         and like.dtype == torch.float32
         and like.device.type in ("cpu", "cuda")
     )
+
+
+@torch.no_grad()
+def stage_tables(model: MLP, times: Sequence[float]) -> tuple[Tensor, Tensor | None]:
+    """For each time, the first layer's bias with that time in it, and the state's gains."""
+    weight, bias = (getattr(model.layers[0], name).float() for name in ("weight", "bias"))
+    features, gains = model.embed_time(weight.new_tensor(times))
+    of_time = weight.split(list(model.inputs), 1)[1]
+    return (features.double() @ of_time.double().T).float() + bias, gains
 
 
 class FusedNetwork:
@@ -39,16 +49,14 @@ class FusedNetwork:
             [getattr(layer, name).detach().float() for layer in model.layers]
             for name in ("weight", "bias")
         )
-        state, time, context = weights[0].split(list(model.inputs), 1)
-        # Time enters the first layer as a bias, computed once a stage.
-        features, self.gains = model.embed_time(state.new_tensor(times))
-        self.biases = (features.double() @ time.double().T).float() + biases[0]
+        state, _, context = weights[0].split(list(model.inputs), 1)
+        self.biases, self.gains = stage_tables(model, times)
         self.weights = [torch.cat([state, context], 1), *weights[1:]]
         self.plan = Plan.choose(state.device, rows, len(state), half)
         # If every layer's memory were free at once, malloc would return it to the system, and the
         # next layers would fault it in again. So the latest three stay held.
         self._recent: deque[Tensor] = deque(maxlen=3 if state.is_cpu else 0)
-        raw = not isinstance(model, FourierMLP)  # a raw state would lose too many digits in half
+        raw = self.gains is None  # a raw state would lose too many digits in half
         self.layers = [
             Dense(w, b, i < len(weights) - 1, self.plan, raw and i == 0)
             for i, (w, b) in enumerate(zip(self.weights, biases, strict=True))

@@ -8,11 +8,16 @@ ONEDNN = torch.backends.mkldnn.is_available()
 _WORTHWHILE = 2**23  # multiplications, below which oneDNN's set-up costs more than it saves
 
 
+def is_plain(layer: nn.Module) -> bool:
+    """False for a changed layer or one with a hook, which might compute something else."""
+    hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
+    return type(layer) is nn.Linear and not hooks and layer._parameters.get("bias") is not None
+
+
 def linear(x: Tensor, layer: nn.Module) -> Tensor:
     """`layer(x)` for a (B, n) batch. As a 1 x 1 convolution, its derivatives use oneDNN too."""
-    plain = type(layer) is nn.Linear and not (layer._forward_hooks or layer._forward_pre_hooks)
     if (
-        not (plain and ONEDNN and x.is_cpu and x.dtype == torch.float32)
+        not (is_plain(layer) and ONEDNN and x.is_cpu and x.dtype == torch.float32)
         or torch.compiler.is_compiling()
     ):
         return layer(x)

@@ -13,7 +13,16 @@ from liefm.nn.linear import linear
 from liefm.nn.traits import Traits, check_context_size
 
 DEFAULT_RESOLUTION = 0.02
+TIME_FEATURES = 16
 _NARROWEST, _WIDEST = 256, 1024
+
+
+def time_features(left: Tensor, resolution: Tensor) -> Tensor:
+    """Sinusoids of the logarithm of the time that is `left`, (B, 1), down to `resolution`."""
+    progress = torch.log1p(left / resolution) / torch.log1p(1 / resolution)
+    counts = torch.arange(1, TIME_FEATURES // 2 + 1, device=left.device)
+    angles = progress * counts * (math.pi / 2)
+    return torch.cat([angles.sin(), angles.cos()], -1)
 
 
 class MLP(nn.Module):
@@ -87,7 +96,12 @@ class MLP(nn.Module):
         check_context_size(self.inputs[2], context)
         times, gains = self.embed_time(t.to(x.dtype).reshape(-1))
         parts = [self.embed_state(x.reshape(-1, self.features), gains), times.expand(len(x), -1)]
-        h = torch.cat(parts if context is None else [*parts, context.reshape(len(x), -1)], -1)
+        h = torch.cat(
+            parts if context is None else [*parts, context.reshape(len(x), self.inputs[2])], -1
+        )
+        return self._through_layers(h)
+
+    def _through_layers(self, h: Tensor) -> Tensor:
         for i, layer in enumerate(self.layers):
             h = linear(functional.silu(h) if i else h, layer)
         return h
@@ -101,7 +115,6 @@ class FourierMLP(MLP):
     """
 
     FIRST_GAIN = 1.0
-    TIME_WAVES = 8
     FADE = 1.2  # frequency times remaining noise at which a wave has faded to 1/e
     _SLOW = 1 / 64  # a wave this slow passes a feature through as it is
 
@@ -145,7 +158,7 @@ class FourierMLP(MLP):
         self.rates /= 10
 
     def _embedding_sizes(self, features: int) -> tuple[int, int]:
-        return features + self._waves, 2 * self.TIME_WAVES
+        return features + self._waves, TIME_FEATURES
 
     @torch.no_grad()
     def tune(self, shift: Tensor, scale: Tensor, resolution: float) -> None:
@@ -175,11 +188,9 @@ class FourierMLP(MLP):
 
     def embed_time(self, t: Tensor) -> tuple[Tensor, Tensor]:
         left = (1 - t).unsqueeze(-1)
-        progress = torch.log1p(left / self.resolution) / torch.log1p(1 / self.resolution)
-        angles = progress * torch.arange(1, self.TIME_WAVES + 1, device=t.device) * (math.pi / 2)
         # Stopping the fade short of 0 keeps denormal numbers, which are slow, out of the layers.
         fade = (left * self.rates).clamp(max=4.0).square().neg().exp()
-        return torch.cat([angles.sin(), angles.cos()], -1), self.gains * fade
+        return time_features(left, self.resolution), self.gains * fade
 
     def embed_state(self, x: Tensor, gains: Tensor | None) -> Tensor:
         assert gains is not None

@@ -1,13 +1,15 @@
 """Carries states along a vector field, and integrates its divergence on the way."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from liefm.flows.compiled.cpu import native_solver
 from liefm.flows.conditions import Conditions
+from liefm.flows.density.quadrature import step_with_integral
 from liefm.flows.field import Network, VectorField, call_fused
 from liefm.nn.inference import LinearisedNetwork, can_fuse
 from liefm.solvers import Scheme
@@ -31,10 +33,16 @@ class DivergenceSolver:
         self, field: VectorField, scheme: Scheme, times: Sequence[float], rows: int
     ) -> None:
         self.field, self.scheme, self.times = field, scheme, times
-        self.network: Network = field.call_model
+        self.rows = rows
+        fast = not torch.is_grad_enabled()
+        self.native = native_solver(field, scheme, times, with_divergence=True) if fast else None
+
+    @cached_property
+    def network(self) -> Network:
+        field, stages = self.field, self.scheme.all_stage_times(self.times)
         if can_fuse(field.model, field.placement) and not torch.is_grad_enabled():
-            network = LinearisedNetwork(field.model, scheme.all_stage_times(times), rows)
-            self.network = partial(call_fused, network)
+            return partial(call_fused, LinearisedNetwork(field.model, stages, self.rows))
+        return field.call_model
 
     def _with_divergence(
         self, x: Tensor, t: float, conditions: Conditions, random: Tensor | None
@@ -59,39 +67,21 @@ class DivergenceSolver:
 
     def __call__(
         self, x: Tensor, conditions: Conditions, random: Tensor | None = None
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The state at the last time, and the divergence's integral up to each time.
+    ) -> tuple[Tensor, Tensor]:
+        """The state at the last time, and (times, rows): the divergence's integral up to each time.
 
         `random` holds directions that estimate the divergence, which is otherwise exact.
         """
+        if self.native and conditions.mask is None and random is None:
+            table = x.new_zeros(self.native.steps + 1, len(x))
+            return self.native(x, table[1:]), table[-len(self.times) :]
         scheme, move = self.scheme, self.field.path.move
-        probe = partial(self._with_divergence, conditions=conditions, random=random)
         plain = partial(self.field.direction, self.network, conditions=conditions)
-        slopes: list[Tensor] = []
-        terms: list[Tensor] = []
-
-        def direction(state: Tensor, t: float) -> Tensor:
-            if first and not slopes:
-                v = first[0]
-            elif scheme.weights and (weight := scheme.weights[len(slopes)]):
-                v, divergence = probe(state, t)
-                terms.append(weight * divergence)
-            else:
-                v = plain(state, t)
-            slopes.append(v)
-            return v
-
+        probe = partial(self._with_divergence, conditions=conditions, random=random)
         integrals = [x.new_zeros(len(x))]
         first = probe(x, self.times[0]) if scheme.halfway else None
         for start, end in pairwise(self.times):
-            times, dt, before = scheme.stage_times(start, end), end - start, x
-            x = scheme.step(direction, move, x, times, dt)
-            if first and scheme.halfway:
-                middle = probe(scheme.halfway(move, before, slopes, dt), times[1])[1]
-                last = probe(x, end)
-                terms.append((first[1] + 4 * middle + last[1]) / 6)
-                first = last
-            integrals.append(integrals[-1] + dt * sum(terms))
-            slopes.clear()
-            terms.clear()
-        return x, integrals
+            times, dt = scheme.stage_times(start, end), end - start
+            x, first, gain = step_with_integral(scheme, plain, probe, move, x, first, times, dt)
+            integrals.append(integrals[-1] + gain)
+        return x, torch.stack(integrals)

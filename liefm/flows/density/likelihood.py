@@ -65,7 +65,7 @@ class _Block:
 
         def along_path(x: Tensor) -> Tensor:
             noise, integrals = transport(field.rounded(x), conditions, random)
-            marked = torch.stack(integrals[: -1 : len(integrals[:-1]) // stops])
+            marked = integrals[: -1 : (len(integrals) - 1) // stops]
             return noise_log_prob(field, noise, conditions) + integrals[-1] - marked
 
         if not field.path.wraps:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from liefm.checks import check_choice, check_count
 from liefm.flows.checks import placeholder
+from liefm.flows.compiled.cpu import native_solver
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import Network, VectorField, call_fused
 from liefm.flows.sample import gpu
@@ -113,13 +114,17 @@ class Sampler:
             partial(_call_in_half, field, self.half) if self.half else field.call_model
         )
         with torch.no_grad(), field.evaluating():
-            if can_fuse(model, field.placement):
+            masked = self.conditions.mask is not None
+            native = None if masked else native_solver(field, self.scheme, self.times)
+            if not native and can_fuse(model, field.placement):
                 stages = self.scheme.all_stage_times(self.times)
                 fused = FusedNetwork(model, stages, self.half, self.tile)
                 network = partial(call_fused, fused)
             self.advance = partial(_advance, field, self.scheme, network)
             self.solve: Solve = partial(self.advance, times=self.times)
-            if fused and fused.plan.engine == "triton":
+            if native:
+                self.solve = lambda x, conditions: native(x)
+            elif fused and fused.plan.engine == "triton":
                 solver_for = partial(_solver, field, self.scheme, self.times)
                 self.solve = gpu.accelerate(
                     solver_for, field, fused, self.scheme, self.times, self.total

@@ -1,0 +1,1 @@
+"""The hash-grid network: its module, and its lookup in PyTorch, C++ and Triton."""
