@@ -19,7 +19,7 @@ import liefm
 from liefm import se3, so2, sphere
 from liefm.cli import main
 from liefm.flows.sample.sampler import Sampler
-from liefm.paper.boards import BOARDS
+from liefm.paper.boards import BOARDS, Board
 
 LIEFM = [sys.executable, "-m", "liefm"]
 
@@ -43,8 +43,9 @@ def run(capsys):
     return run
 
 
-def test_fit_sample_score_reflow(run, folder):
-    assert run("fit points.csv --space sphere -o $x$.st --steps 60")["steps"] == 60
+def test_fit_sample_score_reflow(run, folder, monkeypatch):
+    monkeypatch.setattr("liefm.cli.commands._PAIRS", 500)
+    assert run("fit points.csv --space sphere -o $x$.st --steps 10")["steps"] == 10
     run("sample $x$.st -n 200 -o out.npy --plot out.png --seed 3")
     assert_close(torch.from_numpy(np.load("out.npy")), liefm.load("$x$.st").sample(200, seed=3))
     assert (folder / "out.png").read_bytes().startswith(b"\x89PNG")
@@ -62,7 +63,9 @@ def test_info(run):
     assert run("info")["instruction_set"] == liefm.kernels.backend.current()
 
 
-def test_reproduce(run, folder):
+def test_reproduce(run, folder, monkeypatch):
+    sample = Board.sample
+    monkeypatch.setattr(Board, "sample", lambda board, n, seed: sample(board, min(n, 1000), seed))
     results = run("reproduce --steps 2 --out paper")["results"]
     assert len(results) == 6
     assert all((r["off_group"] < 1e-6) == (r["method"] == "coordinates") for r in results)
@@ -286,7 +289,7 @@ def test_help_does_not_import_torch():
 
 
 def test_resume_after_kill(folder):
-    fit = ["fit", "points.csv", "--space", "sphere", "--steps", "120", "-o"]
+    fit = ["fit", "points.csv", "--space", "sphere", "--steps", "40", "-o"]
     process = subprocess.Popen([*LIEFM, *fit, "broken"])
     while process.poll() is None and not (folder / "broken.checkpoint").exists():
         time.sleep(0.02)

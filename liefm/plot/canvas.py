@@ -97,6 +97,8 @@ def render(
     view: Panel | Grid, path: FilePath | None, title: str, ax: Axes | None, exact: Any = None
 ) -> Figure:
     """Draws in `ax`, or else in a new figure, and saves the figure if there is a `path`."""
+    if not isinstance(ax, Axes | None):
+        raise TypeError(f"plot: ax must be one Matplotlib Axes, got {type(ax).__name__}")
     width, height = view.inches
     own = ax is None
     if ax is None:

@@ -98,7 +98,7 @@ _MOLLWEIDE = MollweideAxes.MollweideTransform(1)  # of longitude and latitude in
 _POLE = math.sqrt(2)  # its y
 _LINES: dict[str, Any] = {"color": "0.55", "linewidth": 0.4, "alpha": 0.6, "zorder": 1}
 _DEGREES: dict[str, Any] = {"fontsize": "x-small", "color": "0.25", "textcoords": "offset points"}
-_HALO = withStroke(linewidth=1.5, foreground="white", alpha=0.7)  # keeps a label legible on ink
+_HALO = withStroke(linewidth=2, foreground="white")  # keeps a label legible on ink
 
 
 def _projected(lon: Array | float, lat: Array | float) -> Array:

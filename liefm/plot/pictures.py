@@ -43,7 +43,9 @@ def require_picture(path: FilePath | None, space: Space | None = None) -> None:
 
 def _rows(call: str, name: str, space: Space, points: Any) -> Tensor:
     """The points as (N, *shape) in float64, without any that are off the space."""
-    points = check_tensor(call, name, torch.as_tensor(points), space.shape)
+    if not isinstance(points, Tensor):
+        points = torch.as_tensor(points, dtype=torch.float64)
+    check_tensor(call, name, points, space.shape)
     rows = points.detach().cpu().double().reshape(-1, *space.shape)
     good = on_space(space, rows, ROUGHLY)
     if not good.any():
@@ -107,6 +109,8 @@ def samples(
         'phi (°)'
     """
     call = "plot.samples"
+    if not isinstance(space, Space):
+        raise TypeError(f"{call}: space must be one such as flow.space, got {type(space).__name__}")
     require_picture(path, space)
     scene = Scene(_cloud(call, space, points, data), False, _layout(call, space, labels))
     return canvas.render(view_of(space)(scene), path, title, ax)
