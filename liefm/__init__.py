@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from liefm import data, interop, plot
     from liefm.flows.density.pushforward import Pushforward
     from liefm.flows.flow import Flow
+    from liefm.flows.laws import IGSO3
     from liefm.flows.loading import load
+    from liefm.flows.sample.guidance import Guidance, Tilt
+    from liefm.flows.sample.restarts import Hold, Stochastic
     from liefm.flows.train.fit import fit
     from liefm.flows.train.reflow import reflow, straightness
     from liefm.fusion import fuse
@@ -30,21 +33,28 @@ if TYPE_CHECKING:
     from liefm.kernels.indexed import at
     from liefm.nn.grid.network import GridMLP
     from liefm.nn.networks import MLP, FourierMLP
+    from liefm.nn.traits import Traits
     from liefm.solvers import integrate, midpoint_step
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "IGSO3",
     "MLP",
     "Euclidean",
     "Flow",
     "FourierMLP",
     "GridMLP",
+    "Guidance",
+    "Hold",
     "MatrixGroup",
     "Power",
     "Product",
     "Pushforward",
     "Quotient",
+    "Stochastic",
+    "Tilt",
+    "Traits",
     "at",
     "data",
     "fit",
@@ -70,6 +80,12 @@ __all__ = [
 # Names load on first use: the build and `liefm --help` import this package without torch.
 _HOMES = {
     "Flow": "flows.flow",
+    "IGSO3": "flows.laws",
+    "Guidance": "flows.sample.guidance",
+    "Tilt": "flows.sample.guidance",
+    "Hold": "flows.sample.restarts",
+    "Stochastic": "flows.sample.restarts",
+    "Traits": "nn.traits",
     "MLP": "nn.networks",
     "FourierMLP": "nn.networks",
     "GridMLP": "nn.grid.network",

@@ -11,7 +11,7 @@ from liefm.flows.sample.normals import normal_rows
 
 
 def small(space, method=None, network=liefm.MLP, context=0, width=48, **options):
-    path = path_for(space, method, None)
+    path = path_for(space, method, options.get("noise"), warp=options.get("warp"))
     outputs = path.features if options.get("prediction") == "endpoint" else path.outputs
     model = network(path.features, width, 3, outputs=outputs, context=context)
     return liefm.Flow(space, method, model, **options)
@@ -49,3 +49,31 @@ def blobs(space, n, width=0.25, reach=0.7):
     """Two clusters."""
     centres = torch.linspace(-reach, reach, 2 * space.dim).view(2, space.dim)
     return space.from_coordinates(centres[torch.arange(n) % 2] + width * torch.randn(n, space.dim))
+
+
+def still(flow):
+    """With a field of 0, so that the flow's law is its noise."""
+    for weight in flow.parameters():
+        torch.nn.init.zeros_(weight)
+    return flow
+
+
+class ToNormal(torch.nn.Module):
+    """The exact field from N(0, I) to N(mean + context, covariance), where the null context, 0,
+    has the wider law N(mean, covariance + I)."""
+
+    def __init__(self, mean, covariance):
+        super().__init__()
+        self.mean, self.covariance = mean, covariance
+
+    def forward(self, x, t, context=None):
+        eye, t = torch.eye(len(self.mean)), t[:, None, None]
+        mean, covariance = self.mean, self.covariance
+        if context is not None:
+            mean, covariance = (
+                mean + context,
+                covariance + eye * (context == 0).all(1)[:, None, None],
+            )
+        spread = t**2 * covariance + (1 - t) ** 2 * eye
+        offset = torch.linalg.solve(spread, (x.flatten(1) - t[:, 0] * mean).unsqueeze(-1))
+        return mean + ((t * covariance - (1 - t) * eye) @ offset)[..., 0]

@@ -7,7 +7,7 @@ import math
 import laws
 import pytest
 import torch
-from flows import blobs, randomised, small
+from flows import blobs, randomised, small, still
 from torch import nn
 from torch.distributions import Normal
 from torch.optim.swa_utils import AveragedModel, get_ema_avg_fn
@@ -22,13 +22,6 @@ UTM = torch.tensor([5e5, 5.4e6], dtype=torch.float64)
 
 def fourier(space, method=None, **options):
     return small(space, method, liefm.FourierMLP, **options)
-
-
-def still(flow):
-    """A field of 0, so that the flow's law is its frame's noise."""
-    for weight in flow.parameters():
-        nn.init.zeros_(weight)
-    return flow
 
 
 def city(latitude, longitude, n=500):

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from flows import blobs, randomised, small
+from flows import blobs, randomised, small, still
 from torch.testing import assert_close
 
 import liefm
@@ -33,12 +33,6 @@ def test_a_wrapped_network_trains_as_it_would_bare(wrap, tmp_path):
     model = Wrapper(liefm.FourierMLP(3, 16, 2, context=1)) if wrap is Wrapper else None
     loaded = liefm.load(tmp_path / "model", model)
     assert_close(loaded.sample(5, 2, 0, context=context[:1]), results[0][2])
-
-
-def still(flow):
-    torch.nn.init.zeros_(flow.model.layers[-1].weight)
-    torch.nn.init.zeros_(flow.model.layers[-1].bias)
-    return flow
 
 
 def test_products_and_powers_nest(tmp_path):

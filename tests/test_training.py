@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import liefm
 from liefm import Euclidean, Power, Product, half_plane, se2, se3, sl2, so2, so3, sphere
+from liefm.flows.conditions import Conditions
 from liefm.flows.paths.choice import METHODS
 from liefm.flows.train.coupling import optimal_noise
 
@@ -60,7 +61,7 @@ def test_products_and_tori_learn():
 
 def test_optimal_coupling_finds_the_best_assignment():
     flow, x = small(sphere), sphere.uniform(100)
-    assert torch.equal(optimal_noise(flow, x[torch.randperm(100)], x), x)
+    assert torch.equal(optimal_noise(flow, x[torch.randperm(100)], x, Conditions()), x)
 
 
 def test_sl2_pairs_with_no_logarithm_are_joined_and_not_dropped():

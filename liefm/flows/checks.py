@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from liefm.checks import check_tensor
-from liefm.flows.conditions import Conditions
+from liefm.flows.conditions import Conditions, tensors_in
 from liefm.flows.field import VectorField
 from liefm.geometry.base import ROUNDED
 
@@ -28,8 +28,7 @@ def checked_points(
         points = masks.hide(points, placeholder(field).to(points.dtype).to(points.device))
     # In their own dtype, since the test allows for its rounding.
     raise_for_rows(call, space.contains(points, ROUNDED), f"are not points of {space.name}")
-    if conditions.context is not None:
-        context = conditions.context
+    for context in tensors_in(conditions.context):
         finite = context.isfinite() if context.dim() == 1 else context.isfinite().flatten(1).all(1)
         raise_for_rows(call, finite, "have a context that is not finite")
     # Points that are already exact keep their gradient's component off the space.

@@ -2,34 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from liefm.geometry.base import Space
 from liefm.geometry.products import Power
+
+Context = Any  # None, a tensor, or dicts, lists and tuples of tensors, nested in any way
+
+
+def tensors_in(context: Context) -> list[Tensor]:
+    if context is None or isinstance(context, Tensor):
+        return [] if context is None else [context]
+    return [x for x in pytree.tree_leaves(context) if x is not None]
+
+
+def map_tensors(change: Callable[..., Any], context: Context, *others: Context) -> Context:
+    """The tree of `change(tensor, *those in the same place in the others)`."""
+    if context is None or isinstance(context, Tensor):
+        return None if context is None else change(context, *others)
+    return pytree.tree_map(lambda x, *y: x if x is None else change(x, *y), context, *others)
+
+
+def where_rows(rows: Tensor, x: Tensor, other: Tensor | float) -> Tensor:
+    """`torch.where`, for a condition on the leading dimensions of x."""
+    return x.where(rows.to(x.device)[(..., *[None] * (x.dim() - rows.dim()))], other)
 
 
 @dataclass(frozen=True)
 class Conditions:
     """A context, and for a power a mask of the copies that exist, each with one row a condition."""
 
-    context: Tensor | None = None
+    context: Context = None
     mask: Tensor | None = None
+
+    def tensors(self) -> list[Tensor]:
+        return tensors_in(self.context) + tensors_in(self.mask)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Conditions:
+        return Conditions(map_tensors(change, self.context), map_tensors(change, self.mask))
 
     @property
     def count(self) -> int | None:
-        rows = self.mask if self.context is None else self.context
-        return None if rows is None else len(rows)
+        tensors = self.tensors()
+        return len(tensors[0]) if tensors else None
 
     def check(self, call: str, space: Space, rows: int | None = None) -> Conditions:
-        for name, x in (("context", self.context), ("mask", self.mask)):
-            if rows is None and isinstance(x, Tensor) and x.dim():
-                rows = len(x)
-            if x is not None and (not isinstance(x, Tensor) or x.shape[:1] != (rows,)):
-                got = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
-                raise ValueError(f"{call}: {name} must be a tensor with {rows} rows, got {got}")
+        masks = [] if self.mask is None else [self.mask]
+        for name, tensors in (("context", tensors_in(self.context)), ("mask", masks)):
+            for x in tensors:
+                if rows is None and isinstance(x, Tensor) and x.dim():
+                    rows = len(x)
+                if not isinstance(x, Tensor) or x.shape[:1] != (rows,):
+                    got = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
+                    tree = "" if x is self.context or x is self.mask else "each part of the "
+                    count = "a row for each condition" if rows is None else f"{rows} rows"
+                    raise ValueError(
+                        f"{call}: {tree}{name} must be a tensor with {count}, got {got}"
+                    )
         if self.mask is not None:
             if not isinstance(space, Power):
                 raise ValueError(
@@ -42,27 +77,24 @@ class Conditions:
                 )
         return self
 
-    def to(self, like: Tensor) -> Conditions:
+    def to(self, placement: Tensor) -> Conditions:
         def moved(x: Tensor) -> Tensor:
             # Autograd, which a divergence needs, cannot keep a tensor made in inference mode.
             eager = not torch.compiler.is_compiling()
             copy = eager and x.is_inference() and not torch.is_inference_mode_enabled()
-            return x.to(like.dtype if x.is_floating_point() else x.dtype).to(like.device, copy=copy)
+            x = x.to(placement.dtype) if x.is_floating_point() else x
+            return x.to(placement.device, copy=copy)
 
-        return Conditions(*(None if x is None else moved(x) for x in (self.context, self.mask)))
+        return self.map(moved)
 
     def take(self, rows: Tensor | slice) -> Conditions:
-        return Conditions(*(None if x is None else x[rows] for x in (self.context, self.mask)))
+        return self.map(lambda x: x[rows])
 
     def repeated(self, per_condition: int) -> Conditions:
         """One row for each point, where `per_condition` points in a row share a condition."""
-        rows = (self.context, self.mask)
-        return Conditions(
-            *(
-                x if x is None or per_condition == 1 else x.repeat_interleave(per_condition, 0)
-                for x in rows
-            )
-        )
+        if per_condition == 1:
+            return self
+        return self.map(lambda x: x.repeat_interleave(per_condition, 0))
 
     def of_points(self, rows: Tensor, per_condition: int) -> Conditions:
         """Those of the points with these rising indices, where `per_condition` in a row share one."""
@@ -71,28 +103,21 @@ class Conditions:
         owners = rows // per_condition
         if not len(rows) or owners[0] != owners[-1]:
             return self.take(owners)
-        views = (
-            x if x is None else x[int(owners[0])].expand(len(rows), *x.shape[1:])
-            for x in (self.context, self.mask)
-        )
-        return Conditions(*views)
+        return self.map(lambda x: x[int(owners[0])].expand(len(rows), *x.shape[1:]))
 
     def hide(self, x: Tensor, fill: Tensor | float = 0.0) -> Tensor:
         """Replaces the masked copies in x: points (B, copies, ...), or flat rows (B, k copies)."""
         if self.mask is None:
             return x
-        mask = self.mask.to(x.device)
-        if x.dim() == 2:
-            return x.where(mask.repeat_interleave(x.shape[1] // mask.shape[1], 1), fill)
-        return x.where(mask[(..., *[None] * (x.dim() - 2))], fill)
+        each = x.shape[1] // self.mask.shape[1]
+        return where_rows(self.mask if each == 1 else self.mask.repeat_interleave(each, 1), x, fill)
 
     def average(self, values: Tensor) -> Tensor:
         """The mean of each of (B, k copies) rows, over the copies that exist."""
         if self.mask is None:
             return values.mean(-1)
-        return self.hide(values).mean(-1) * (
-            self.mask.shape[1] / self.mask.sum(-1).clamp(min=1).to(values.dtype)
-        )
+        present = self.mask.sum(-1).clamp(min=1).to(values.dtype)
+        return self.hide(values).mean(-1) * (self.mask.shape[1] / present)
 
     def call(self, model: nn.Module, x: Tensor, t: Tensor) -> Tensor:
         extra = () if self.context is None else (self.context,)

@@ -1,16 +1,19 @@
 """A network and a method, joined into a vector field and its regression loss."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from liefm.checks import check_choice, check_count
-from liefm.flows.conditions import Conditions
+from liefm.flows.conditions import Conditions, Context, map_tensors, tensors_in
 from liefm.flows.paths.choice import METHODS, path_for
 from liefm.flows.paths.frame import Frame, Freedom, is_on
+from liefm.flows.paths.given_noise import GivenNoise
+from liefm.flows.paths.power import PowerPath
 from liefm.flows.paths.product import ProductPath
 from liefm.flows.schedule import Schedule
 from liefm.geometry.base import Space, Time
@@ -24,6 +27,7 @@ Network = Callable[[Tensor, float, Conditions], Tensor]
 # A predicted endpoint gives the velocity `offset / (1 - t)`. These bound the divisor.
 _ENDPOINT_LOSS_FLOOR = 0.1
 _ENDPOINT_FIELD_FLOOR = 1e-3
+_ENCODED_TOGETHER = 1024  # contexts, outside training
 
 
 def call_fused(network: FusedNetwork, features: Tensor, t: float, conditions: Conditions) -> Tensor:
@@ -42,6 +46,7 @@ class VectorField(nn.Module):
     placement: Tensor  # holds no value: it has the dtype and device that the flow computes in
     was_adapted: Tensor
     was_rectified: Tensor
+    learned_null: Tensor  # whether it was trained with context dropout
 
     def __init__(
         self,
@@ -49,31 +54,37 @@ class VectorField(nn.Module):
         method: str | None,
         model: nn.Module | None,
         context: int,
-        noise: str | None,
+        encoder: nn.Module | None,
+        noise: Any,
+        warp: Any,
         prediction: str,
     ) -> None:
         super().__init__()
         check_choice("Flow", "method", method, (None, *METHODS))
-        check_choice("Flow", "noise", noise, (None, "uniform", "normal"))
         check_choice("Flow", "prediction", prediction, ("velocity", "endpoint"))
-        if model is not None and not isinstance(model, nn.Module):
-            raise TypeError(f"Flow: model must be a torch.nn.Module, got {type(model).__name__}")
+        for name, module in (("model", model), ("encoder", encoder)):
+            if module is not None and not isinstance(module, nn.Module):
+                raise TypeError(
+                    f"Flow: {name} must be a torch.nn.Module, got {type(module).__name__}"
+                )
         self.space, self.prediction = space, prediction
+        self._choices, self.checked = (method, noise, warp), set[str]()
         self.register_buffer("placement", torch.zeros(()), persistent=False)
         # The path's sizes decide the network, whose traits then decide the path's frames.
-        sizes = path_for(space, method, noise)
+        sizes = path_for(space, method, noise, warp=warp)
         self.method, features = sizes.name, sizes.features
         if model is None:
             outputs = features if prediction == "endpoint" else sizes.outputs
             model = default_network(features, outputs, check_count("Flow", "context", context, 0))
         self.model, traits = model, traits_of(model, features)
+        self.encoder, self.context_size = encoder, traits.context or 0
         if traits.features not in (None, features):
             raise ValueError(
                 f'Flow: method "{self.method}" on {space.name} has {features} features, '
                 f"but the network takes {traits.features}"
             )
         self.schedule = Schedule(traits.resolution, prediction == "endpoint")
-        for flag in ("was_adapted", "was_rectified"):
+        for flag in ("was_adapted", "was_rectified", "learned_null"):
             self.register_buffer(flag, torch.zeros(()))
         if weights := [p for p in model.parameters() if p.is_floating_point()]:
             dtype = torch.promote_types(weights[0].dtype, torch.float32)
@@ -81,18 +92,51 @@ class VectorField(nn.Module):
                 setattr(self, name, buffer.to(weights[0].device, dtype))
             self.schedule.to(self.placement)
         freedom = Freedom(separate=traits.separate, reshape=traits.reshape)
-        self.build_frames(method, noise, freedom, traits.context or 0)
+        self.build_frames(freedom, self.context_size if encoder is None else 0)
 
-    def build_frames(
-        self, method: str | None, noise: str | None, freedom: Freedom, context: int
-    ) -> None:
+    def build_frames(self, freedom: Freedom, context: int) -> None:
         """Makes the path and its frames, and one for a context of that many numbers."""
+        (method, noise, warp), endpoint = self._choices, self.prediction == "endpoint"
         self.freedom = freedom
-        endpoint = self.prediction == "endpoint"
-        self.path = path_for(self.space, method, noise, freedom, endpoint).to(self.placement)
+        self.path = path_for(self.space, method, noise, freedom, endpoint, warp).to(self.placement)
+        self.has_given_noise = any(isinstance(part, GivenNoise) for part in self.path.modules())
         self.context_frame = (
             Frame(context, Freedom(separate=True)).to(self.placement) if context else None
         )
+
+    @property
+    def takes_any_length(self) -> bool:
+        """Whether the space is a power whose copies share a frame, and a network of the user's own."""
+        shared = isinstance(self.path, PowerPath) and self.path.shared
+        return shared and declared(self.model).features is None
+
+    def resized(self, length: int) -> Self:
+        """This flow on a power, for chains of `length` copies. It shares the weights and the frame.
+
+        Calls that are given points or a mask do this themselves. It needs a network of your own.
+        """
+        if not self.takes_any_length or not isinstance(self.path, PowerPath):
+            raise ValueError(
+                "resized: only a Power with a network of your own, and noise for one copy, "
+                "takes any length. Use a mask for shorter chains"
+            )
+        flow = copy.copy(self)
+        path = self.path.resized(check_count("resized", "length", length))
+        flow.space, flow._modules = path.space, self._modules | {"path": path}
+        return flow
+
+    def sized_for(self, points: object, mask: object = None) -> Self:
+        """This flow, resized if it can be to the length of the points, or else of the mask."""
+        x, rank = (mask, 1) if points is None else (points, len(self.space.shape))
+        if not isinstance(x, Tensor) or x.dim() < rank or x.shape[-rank] == self.path.copies:
+            return self
+        return self.resized(x.shape[-rank]) if self.takes_any_length else self
+
+    def note_checked(self, check: str) -> None:
+        """Notes a check that one batch is enough for. A compiled call makes it every time, as a
+        change here would compile everything again."""
+        if not torch.compiler.is_compiling():
+            self.checked.add(check)
 
     @property
     def traits(self) -> Traits:
@@ -130,21 +174,48 @@ class VectorField(nn.Module):
     def encode(self, points: Tensor) -> Tensor:
         return self.rounded(self.path.encode(points))
 
-    def context_rows(self, context: Tensor | None) -> Tensor | None:
+    @property
+    def measures_context(self) -> bool:
+        return self.context_frame is not None
+
+    def context_rows(self, context: Context) -> Tensor | None:
         """The context as its frame takes it. A wrapper's may be of another size, and has no frame."""
         frame = self.context_frame
-        if frame is None or context is None or context.shape[1:].numel() != frame.size:
+        if not (frame and isinstance(context, Tensor)) or context.shape[1:].numel() != frame.size:
             return None
         return frame.exact(context).reshape(len(context), frame.size)
 
-    def framed(self, conditions: Conditions) -> Conditions:
-        """Checked conditions, as the network takes them."""
-        context, frame = conditions.context, self.context_frame
+    def _check_context(self, context: Context) -> None:
         if (size := declared(self.model).context) is not None:
             check_context_size(size, context)
-        if frame and context is not None and (rows := self.context_rows(context)) is not None:
+
+    def framed(self, conditions: Conditions) -> Conditions:
+        """Checked conditions, as the encoder takes them, or else the network."""
+        context, frame = conditions.context, self.context_frame
+        if self.encoder is None:
+            self._check_context(context)
+        if frame and (rows := self.context_rows(context)) is not None:
             context = frame.encode(rows).view(context.shape)
         return Conditions(context, conditions.mask).to(self.placement)
+
+    def encoded(self, conditions: Conditions) -> Conditions:
+        """Framed conditions, as the network takes them."""
+        if self.encoder is None:
+            return conditions
+        if (count := Conditions(conditions.context).count) is None:
+            raise ValueError("this flow has an encoder, and so needs a context")
+        size = max(count, 1) if self.encoder.training else _ENCODED_TOGETHER
+        parts = [
+            self.encoder(conditions.take(slice(first, first + size)).context)
+            for first in range(0, max(count, 1), size)
+        ]
+        context = parts[0] if len(parts) == 1 else map_tensors(lambda *x: torch.cat(x), *parts)
+        self._check_context(context)
+        return Conditions(context, conditions.mask).check("the encoder", self.space, count)
+
+    def prepared(self, conditions: Conditions) -> Conditions:
+        """Checked conditions, as the network takes them."""
+        return self.encoded(self.framed(conditions))
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -162,15 +233,16 @@ class VectorField(nn.Module):
     def grid(self, steps: int) -> list[float]:
         return self.schedule.grid(steps)
 
-    def row_width(self, context: Tensor | None) -> int:
+    def row_width(self, context: Context) -> int:
         """About how many numbers the network's widest layer holds for one point."""
         if width := declared(self.model).width:
             return width
         width = max(512 * self.path.copies, self.path.features)
-        return width if context is None else max(width, context[:1].numel() // 16)
+        return max(width, sum(x[:1].numel() for x in tensors_in(context)) // 16)
 
     def draw_noise(self, rows: int, mask: Tensor | None = None) -> Tensor:
-        return self.path.start(self.placement.new_empty(rows, self.path.normals).normal_(), mask)
+        z = self.placement.new_empty(rows, self.path.normals).normal_()
+        return self.path.centred(self.path.start(z), mask)
 
     def draw_times(self, rows: int) -> Tensor:
         return self.schedule.training_times(self.placement.new_empty(rows).uniform_())
@@ -203,15 +275,17 @@ class VectorField(nn.Module):
         self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
     ) -> Tensor:
         """The velocity in the network's units or, for an endpoint, the offset to it."""
+        x = self.path.centred(x, conditions.mask)
         features = self.path.observe(x)
         output = self._flat(network(conditions.hide(features), t, conditions), x)
         if self.prediction == "endpoint":
             output = self.path.offset(x, self.path.settle(conditions.hide(output, features)))
-        return conditions.hide(output)
+        return conditions.hide(self.path.centred_output(output, conditions.mask))
 
-    def time_left(self, t: Time) -> Tensor:
+    def remaining(self, t: Time) -> Tensor:
+        """The share of its curve that each output has left at time t, and how long that would take."""
         left = 1 - t if isinstance(t, Tensor) else self.placement.new_full((1,), 1 - t)
-        return self.path.time_left(left)
+        return self.path.remaining(left)
 
     def output(
         self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
@@ -219,8 +293,15 @@ class VectorField(nn.Module):
         """The velocity in the network's units, whatever it predicts."""
         output = self._predict(network, x, t, conditions)
         if self.prediction == "endpoint":
-            return output / self.time_left(t).clamp(min=_ENDPOINT_FIELD_FLOOR)
+            return output / self.remaining(t)[1].clamp(min=_ENDPOINT_FIELD_FLOOR)
         return output
+
+    def offset_to_end(
+        self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
+    ) -> Tensor:
+        """The way to the data point that the field heads for, in the network's units."""
+        output = self._predict(network, x, t, conditions)
+        return output if self.prediction == "endpoint" else output * self.remaining(t)[1]
 
     def direction(
         self, network: Callable[..., Tensor], x: Tensor, t: Time, conditions: Conditions
@@ -228,12 +309,19 @@ class VectorField(nn.Module):
         """What a solver steps along."""
         return self.path.generator(x, self.output(network, x, t, conditions))
 
+    def curve(
+        self, x0: Tensor, x1: Tensor, t: Tensor, conditions: Conditions
+    ) -> tuple[Tensor, Tensor]:
+        """The states at times t between noise and data, and the velocity in the network's units."""
+        x0, x1 = (self.path.centred(x, conditions.mask) for x in (x0, x1))
+        return self.path.interpolate(x0, conditions.hide(x1, x0), t)
+
     def errors(self, x0: Tensor, x1: Tensor, t: Tensor, conditions: Conditions) -> Tensor:
         """Each pair's mean squared error at time t of its curve."""
-        x, target = self.path.interpolate(x0, conditions.hide(x1, x0), t)
+        x, target = self.curve(x0, x1, t, conditions)
         output = self._predict(self.call_model, x, t, conditions)
         if self.prediction == "endpoint":
-            left = self.time_left(t)
+            left = self.remaining(t)[1]
             output, target = (
                 a / left.clamp(min=_ENDPOINT_LOSS_FLOOR) for a in (output, left * target)
             )

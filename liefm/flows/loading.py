@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from liefm.files import FilePath
 from liefm.flows.flow import Flow
+from liefm.flows.laws import IGSO3
 from liefm.flows.paths.frame import Freedom
-from liefm.flows.storage import NETWORKS, SPACES, describe_space, read, restore
+from liefm.flows.storage import NETWORKS, SPACES, describe_option, describe_space, read, restore
 from liefm.geometry import Euclidean, Power, Product, Space, Torus
 
 _DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
@@ -38,6 +39,24 @@ def _build_space(description: dict[str, Any], numbers: int) -> Space:
                 f"its space, {name!r}, is your own: pass it as load(path, space=...)"
             )
     raise ValueError("its space is unknown, or larger than the file")
+
+
+def _build_option(name: str, description: Any, given: Any) -> Any:
+    """The `noise` or the `warp`."""
+    if given is not None:
+        if describe_option(given) != description:
+            raise ValueError(f"its {name} is {description}, not {describe_option(given)}")
+        return given
+    match description:
+        case [*entries]:
+            return tuple(_build_option(name, entry, None) for entry in entries)
+        case {"igso3": sigma}:
+            return IGSO3(sigma)
+        case {"own": kind}:
+            raise _MissingObject(
+                f"its {name} has your own {kind}: pass what the Flow was given as load(path, {name}=...)"
+            )
+    return description
 
 
 def _count(tensors: dict[str, Tensor]) -> int:
@@ -75,20 +94,39 @@ def load(
     model: nn.Module | None = None,
     space: Space | None = None,
     device: torch.device | str = "cpu",
+    *,
+    encoder: nn.Module | None = None,
+    noise: Any = None,
+    warp: Any = None,
 ) -> Flow:
-    """Reads a saved flow, and runs no code from it. Pass your own network or space if it has one."""
+    """Reads a saved flow, and runs no code from it.
+
+    A file holds no code, so pass whichever of `model`, `space`, `encoder`, `noise` and `warp` were
+    objects of your own. The model and the encoder get the saved weights.
+
+    Example:
+        >>> liefm.Flow(so3).save("model.safetensors")
+        >>> liefm.load("model.safetensors").space
+        so3
+    """
     tensors, _, description = read(path)
     try:
         space = space or _build_space(description["space"], _count(tensors))
         if describe_space(space) != description["space"]:
             raise ValueError(f"its space is {description['space']}, not {space.name}")
         model = _build_model(description["model"], tensors) if model is None else model
+        if encoder is None and (kind := description.get("encoder")):
+            raise _MissingObject(
+                f"its encoder, {kind!r}, is your own: pass one as load(path, encoder=...)"
+            )
         options = description["options"]
-        flow = Flow(space, model=model, **options)
+        for name, given in (("noise", noise), ("warp", warp)):
+            options[name] = _build_option(name, options.get(name), given)
+        flow = Flow(space, model=model, encoder=encoder, **options)
         if freedom := description.get("freedom"):  # the network may have been wrapped since
             freedom = Freedom(separate=freedom["separate"], reshape=freedom["reshape"])
             context = min(description["context"], _count(tensors))
-            flow.build_frames(options["method"], options["noise"], freedom, context)
+            flow.build_frames(freedom, context)
         flow.notes = description.get("notes", {})
         if flow.placement.dtype != _DTYPES[description["dtype"]]:
             flow.to(_DTYPES[description["dtype"]])

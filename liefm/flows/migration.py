@@ -65,6 +65,7 @@ def upgrade_tensors(field: VectorField, tensors: dict[str, Tensor], prefix: str 
     old = {key.removeprefix(prefix): tensors.pop(key) for key in keys}
     adapted, rectified, distilled, resolution = old.pop(_FLAGS)
     old |= {"was_adapted": adapted, "was_rectified": rectified, "schedule.distilled": distilled}
+    old["learned_null"] = torch.zeros_like(adapted)
     old["schedule.resolution"] = resolution.where(resolution < math.inf, 0.0)
 
     values: dict[str, Tensor] = {}

@@ -1,20 +1,39 @@
 """The times at which a flow is trained and solved."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from liefm.checks import check_count
 
+Steps = int | Sequence[float] | Tensor | None  # a number of steps, or their times
+
 MOST_STEPS = 100_000
 _ENDPOINT_RESOLUTION = 0.01  # an endpoint's velocity grows toward t = 1, so its steps shrink there
 
 
-def check_steps(call: str, steps: int) -> int:
+def check_steps(call: str, steps: Any) -> int:
     if (steps := check_count(call, "steps", steps)) > MOST_STEPS:
         raise ValueError(f"{call}: steps must be at most {MOST_STEPS}, got {steps}")
     return steps
+
+
+def checked_grid(call: str, steps: Any, t0: float, t1: float) -> list[float] | None:
+    """The times, if `steps` lists them."""
+    if not (isinstance(steps, list | tuple) or getattr(steps, "ndim", 0) == 1):
+        return None
+    check_steps(call, max(len(steps) - 1, 1))
+    times = torch.as_tensor(steps, dtype=torch.float64).tolist()
+    onward = all((b - a) * (t1 - t0) > 0 for a, b in pairwise(times))
+    if len(times) < 2 or not onward or max(abs(times[0] - t0), abs(times[-1] - t1)) > 1e-6:
+        raise ValueError(
+            f"{call}: a list of times must lead from {t0:g} to {t1:g}, and never turn back"
+        )
+    return [t0, *times[1:-1], t1]
 
 
 def _crowded(u: Tensor, resolution: Tensor) -> Tensor:

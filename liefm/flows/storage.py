@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import safetensors.torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from liefm.files import FilePath, replacing
 from liefm.flows import migration
 from liefm.flows.field import VectorField
+from liefm.flows.laws import IGSO3
 from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, Torus, se3, sim3, so3
 from liefm.nn.grid.network import GridMLP
 from liefm.nn.networks import MLP, FourierMLP
@@ -46,11 +48,11 @@ def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
 
 
 def _require_sound(flow: VectorField, tensors: dict[str, Tensor]) -> None:
-    """A user's own network may hold infinities, and anything in its buffers."""
-    foreign = "own" in _describe_model(flow.model)
+    """A user's own network or encoder may hold infinities, and anything in its buffers."""
+    foreign = ("encoder.", "model.") if "own" in _describe_model(flow.model) else ("encoder.",)
     weights = {name for name, _ in flow.named_parameters(remove_duplicate=False)}
     for name, x in tensors.items():
-        if foreign and name.startswith("model."):
+        if name.startswith(foreign):
             sound = name not in weights or not x.isnan().any()
         else:
             positive = name.endswith(("frame.scale", "noise.width", "model.resolution"))
@@ -69,6 +71,17 @@ def describe_space(space: Space) -> dict[str, Any]:
     if isinstance(space, Euclidean):
         return {"euclidean": space.dim}
     return {"name" if SPACES.get(space.name) is space else "own": space.name}
+
+
+def describe_option(option: object) -> Any:
+    """A flow's `noise` or `warp`, as JSON. A user's own object is only named."""
+    if isinstance(option, tuple | list):
+        return [describe_option(entry) for entry in option]
+    if option is None or isinstance(option, str):
+        return option
+    if isinstance(option, Real):
+        return float(option)
+    return {"igso3": option.sigma} if type(option) is IGSO3 else {"own": type(option).__name__}
 
 
 def _describe_model(model: nn.Module) -> dict[str, Any]:
@@ -93,6 +106,7 @@ def save(
     description = {
         "space": describe_space(flow.space),
         "model": _describe_model(flow.model),
+        "encoder": None if flow.encoder is None else type(flow.encoder).__name__,
         "options": flow.options,
         "dtype": str(torch.promote_types(flow.placement.dtype, torch.float32)),
         "freedom": {"separate": flow.freedom.separate, "reshape": flow.freedom.reshape},

@@ -14,9 +14,9 @@ from liefm.flows.conditions import Conditions
 from liefm.flows.flow import Flow
 from liefm.flows.paths.choice import path_for
 from liefm.flows.paths.straight import Lifted
+from liefm.flows.randomness import seeded
 from liefm.flows.sample.sampler import Sampler
 from liefm.flows.train.fit import fit
-from liefm.flows.train.loop import seeded
 from liefm.nn.networks import MLP
 from liefm.paper.boards import BOARDS, SIDE, Board
 from liefm.plot.canvas import save

@@ -1,6 +1,7 @@
 """A `torch.distributions` distribution on a group or space, from one on its coordinates."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.distributions import Distribution, Independent
 
 from liefm.checks import check_count
 from liefm.flows.checks import raise_for_rows
+from liefm.flows.laws import log_prob_anywhere
 from liefm.flows.paths.wrapping import wrapped_log_prob
 from liefm.geometry.base import ROUNDED, HomogeneousSpace
 
@@ -48,21 +50,13 @@ class Pushforward(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.space.from_coordinates(self.base.rsample(torch.Size(sample_shape)))
 
-    def _base_log_prob(self, v: Tensor) -> Tensor:
-        """A bounded base has density 0 at the further turns, where torch would raise."""
-        if type(self.base).support is Distribution.support:
-            return self.base.log_prob(v)
-        inside = self.base.support.check(v)  # type: ignore[union-attr]
-        if inside.all():
-            return self.base.log_prob(v)
-        with torch.random.fork_rng(devices=[v.device] if v.is_cuda else []):
-            stand_in = self.base.sample()
-        return self.base.log_prob(v.where(inside.unsqueeze(-1), stand_in)).where(inside, -torch.inf)
-
     def log_prob(self, value: Tensor) -> Tensor:
         on_space = self.space.contains(value, ROUNDED)
         raise_for_rows("Pushforward.log_prob", on_space, f"are not points of {self.space.name}")
         batch = torch.broadcast_shapes(on_space.shape, self.batch_shape)
         return wrapped_log_prob(
-            self.space, self._base_log_prob, value.expand(batch + self.event_shape), self.turns
+            self.space,
+            partial(log_prob_anywhere, self.base),
+            value.expand(batch + self.event_shape),
+            self.turns,
         )

@@ -16,12 +16,17 @@ class Around(Path):
     by `_split`, which is told the length of the inner path's vectors, and comes out by `_join`.
     """
 
-    def __init__(self, space: Space, inner: Path, repeats: int = 1) -> None:
+    def __init__(self, space: Space, inner: Path) -> None:
         super().__init__(space)
         self.inner, self.name, self.wraps = inner, inner.name, inner.wraps
-        self.copies, self._repeats = inner.copies, repeats
+        self.copies = inner.copies
+        self.repeat_inner(1)
+
+    def repeat_inner(self, repeats: int) -> None:
+        """Makes this path's vectors that many times as long as the inner one's."""
+        self._repeats = repeats
         for count in ("size", "outputs", "directions", "normals"):
-            setattr(self, count, repeats * getattr(inner, count))
+            setattr(self, count, repeats * getattr(self.inner, count))
 
     @property
     def features(self) -> int:
@@ -54,8 +59,8 @@ class Around(Path):
     def noise(self, z: Tensor) -> Tensor:
         return self._join(self.inner.noise(self._split(z, self.inner.normals)))
 
-    def start(self, z: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.inner.start(z, mask)
+    def start(self, z: Tensor) -> Tensor:
+        return self.inner.start(z)
 
     def noise_log_prob(self, x: Tensor) -> Tensor:
         return self.start_log_prob(x)
@@ -69,8 +74,8 @@ class Around(Path):
     def offset(self, x0: Tensor, x1: Tensor) -> Tensor:
         return self._join(self.inner.offset(self._state(x0), self._state(x1)))
 
-    def time_left(self, left: Tensor) -> Tensor:
-        return self.inner.time_left(left)
+    def remaining(self, left: Tensor) -> Tensor:
+        return self.inner.remaining(left)
 
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         v = self._split(v, self.inner.directions)

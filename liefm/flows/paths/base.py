@@ -80,16 +80,28 @@ class Path(nn.Module, ABC):
     @abstractmethod
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor: ...
 
-    def start(self, z: Tensor, mask: Tensor | None = None) -> Tensor:
+    def start(self, z: Tensor) -> Tensor:
         """The states at t = 0: `noise`, unless the user has chosen another law."""
         return self.noise(z)
 
     def start_log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.noise_log_prob(x)
 
-    def time_left(self, left: Tensor) -> Tensor:
-        """(..., 1 or outputs): how long a curve's velocity at t takes to its end, given 1 - t."""
-        return left.unsqueeze(-1)
+    def remaining(self, left: Tensor) -> Tensor:
+        """(2, ..., 1 or outputs): when `left` of the time remains, the share of a curve that does,
+        and how long that would take at the present speed."""
+        return left.unsqueeze(-1).expand(2, *left.shape, 1)
+
+    def centroid(self, x: Tensor, mask: Tensor | None) -> Tensor | float:
+        """What `centred` subtracts. It skips NaN."""
+        return 0.0
+
+    def centred(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Under "centred" noise, the states with their positions' centroid at the origin."""
+        return x
+
+    def centred_output(self, output: Tensor, mask: Tensor | None) -> Tensor:
+        return output
 
     def observe(self, x: Tensor) -> Tensor:
         return x

@@ -1,20 +1,18 @@
 """Picks the method for a space."""
 
 from dataclasses import replace
+from typing import Any
 
-from liefm.flows.paths.angles import AnglePath
 from liefm.flows.paths.base import Path
+from liefm.flows.paths.composite import BROAD, assemble
 from liefm.flows.paths.curved import Invariant, InvariantOnHalfPlane, OnGroup, OnSL2
-from liefm.flows.paths.frame import Frame, Freedom
-from liefm.flows.paths.power import PowerPath
-from liefm.flows.paths.product import ProductPath
-from liefm.flows.paths.straight import Algebra, Ambient, Coordinates, Straight
+from liefm.flows.paths.frame import Freedom
+from liefm.flows.paths.straight import Algebra, Ambient, Coordinates
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
-from liefm.geometry.groups import sl2, so2
+from liefm.geometry.groups import sl2
 from liefm.geometry.products import Euclidean, Power, Product
 from liefm.geometry.rotations import InQuaternions
 from liefm.geometry.spaces import half_plane
-from liefm.geometry.tori import Circle
 
 METHODS = ("ambient", "algebra", "coordinates", "group", "invariant")
 
@@ -31,30 +29,23 @@ def is_flat(space: Space) -> bool:
 def path_for(
     space: Space,
     name: str | None,
-    noise: str | None,
+    noise: Any,
     freedom: Freedom = Freedom(),  # noqa: B008 (it is frozen)
     endpoint: bool = False,
+    warp: Any = None,
 ) -> Path:
     """With `endpoint`, the network predicts data points, which exponential curves then head for."""
-    if is_flat(space) and (name not in (None, "coordinates") or noise == "uniform"):
+    uniform = isinstance(noise, str) and noise == "uniform"
+    if is_flat(space) and (name not in (None, "coordinates") or uniform):
         raise ValueError(
             f'Flow: on {space.name} the only method is "coordinates", and the only noise "normal"'
         )
 
-    def build(space: Space, freedom: Freedom) -> Path:
-        if isinstance(space, Power):
-            shared = not freedom.separate
-            copies = () if shared else (*freedom.copies, space.count)
-            factor = build(space.factor, replace(freedom, copies=copies, shared=shared))
-            return PowerPath(space, factor, shared)
-        if isinstance(space, Product):
-            return ProductPath(space, [build(factor, freedom) for factor in space.factors])
-        if isinstance(space, Circle):
-            return AnglePath(space, build(so2, freedom))
-        if isinstance(space, Euclidean):
-            return Straight(space, Frame(space.dim, freedom))
+    def single(space: Space, freedom: Freedom, noise: str | None) -> Path:
+        if noise is BROAD:
+            noise = "uniform" if name in (None, "invariant", "group") else None
         if isinstance(space, InQuaternions):  # q and -q are one point, and have one matrix
-            method = build(space.matrices, freedom)
+            method = single(space.matrices, freedom, noise)
             method.quaternions = space
             return method
         if not isinstance(space, HomogeneousSpace):
@@ -76,4 +67,4 @@ def path_for(
         # These two fill only some directions, and removing correlations would magnify the others.
         return (Ambient if name == "ambient" else Algebra)(space, replace(freedom, reshape=False))
 
-    return build(space, freedom)
+    return assemble(space, single, freedom, noise, warp)

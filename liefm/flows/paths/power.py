@@ -1,6 +1,8 @@
 """The path of a power: its factor's, with the copies as one more batch dimension."""
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -35,8 +37,16 @@ class PowerPath(Around):
     space: Power
 
     def __init__(self, space: Power, inner: Path, shared: bool) -> None:
-        super().__init__(space, inner, space.count)
+        super().__init__(space, inner)
+        self.repeat_inner(space.count)
         self.copies, self.shared = space.count, shared
+
+    def resized(self, count: int) -> Self:
+        """The path for `count` copies, with the same frames."""
+        path = copy.copy(self)
+        path.space, path.copies = self.space.resized(count), count
+        path.repeat_inner(count)
+        return path
 
     def _split(self, x: Tensor, length: int) -> Tensor:
         return x.unflatten(-1, (self.copies, length))
@@ -50,7 +60,7 @@ class PowerPath(Around):
         mask = mask.to(points.device)
         return self.inner.framed(points[mask] if self.shared else _filled(points, mask))
 
-    def start(self, z: Tensor, mask: Tensor | None = None) -> Tensor:
+    def start(self, z: Tensor) -> Tensor:
         return self._join(self.inner.start(self._split(z, self.inner.normals)))
 
     def start_log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -60,8 +70,8 @@ class PowerPath(Around):
         x, target = self.inner.interpolate(self._state(x0), self._state(x1), t.unsqueeze(-1))
         return self._join(x), self._join(target)
 
-    def time_left(self, left: Tensor) -> Tensor:
-        left = self.inner.time_left(left)
+    def remaining(self, left: Tensor) -> Tensor:
+        left = self.inner.remaining(left)
         return left if left.shape[-1] == 1 else left.tile(self.copies)
 
     def by_copy(self, features: Tensor) -> Tensor:

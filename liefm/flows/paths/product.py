@@ -16,7 +16,7 @@ class ProductPath(Path):
 
     def __init__(self, space: Product, parts: Sequence[Path]) -> None:
         super().__init__(space)
-        self.factors, self._parts = nn.ModuleList(parts), tuple(parts)
+        self.factors, self.parts = nn.ModuleList(parts), tuple(parts)
         self.name = "+".join(part.name for part in parts)
         self.wraps = any(part.wraps for part in parts)
         for count in ("size", "outputs", "directions", "normals"):
@@ -24,18 +24,18 @@ class ProductPath(Path):
 
     @property
     def features(self) -> int:
-        return sum(part.features for part in self._parts)
+        return sum(part.features for part in self.parts)
 
     def _each(self, **split: Tensor) -> Iterator[tuple[Path, list[Tensor]]]:
         """Each factor, with its share of each tensor. A keyword names the count to split by."""
-        shares = [x.split([getattr(p, by) for p in self._parts], -1) for by, x in split.items()]
-        return ((part, [share[i] for share in shares]) for i, part in enumerate(self._parts))
+        shares = [x.split([getattr(p, by) for p in self.parts], -1) for by, x in split.items()]
+        return ((part, [share[i] for share in shares]) for i, part in enumerate(self.parts))
 
     def _points(self, points: Tensor) -> Iterator[tuple[Path, Tensor]]:
-        return zip(self._parts, self.space.unpack(points), strict=True)
+        return zip(self.parts, self.space.unpack(points), strict=True)
 
     def frames(self) -> list[Frame]:
-        return [frame for part in self._parts for frame in part.frames()]
+        return [frame for part in self.parts for frame in part.frames()]
 
     def framed(self, points: Tensor, mask: Tensor | None = None) -> Iterator[tuple[Frame, Tensor]]:
         for part, share in self._points(points):
@@ -53,7 +53,7 @@ class ProductPath(Path):
     def noise(self, z: Tensor) -> Tensor:
         return torch.cat([part.noise(*a) for part, a in self._each(normals=z)], -1)
 
-    def start(self, z: Tensor, mask: Tensor | None = None) -> Tensor:
+    def start(self, z: Tensor) -> Tensor:
         return torch.cat([part.start(*a) for part, a in self._each(normals=z)], -1)
 
     def noise_log_prob(self, x: Tensor) -> Tensor:
@@ -70,9 +70,9 @@ class ProductPath(Path):
         ends = zip(self._each(size=x0), self._each(size=x1), strict=True)
         return torch.cat([p.offset(a[0], b[0]) for (p, a), (_, b) in ends], -1)
 
-    def time_left(self, left: Tensor) -> Tensor:
+    def remaining(self, left: Tensor) -> Tensor:
         return torch.cat(
-            [p.time_left(left).expand(*left.shape, p.outputs) for p in self._parts], -1
+            [p.remaining(left).expand(2, *left.shape, p.outputs) for p in self.parts], -1
         )
 
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
@@ -94,10 +94,10 @@ class ProductPath(Path):
         return torch.stack([part.log_jacobian(x) for part, x in self._points(points)]).sum(0)
 
     def narrowest(self) -> float:
-        return min(part.narrowest() for part in self._parts)
+        return min(part.narrowest() for part in self.parts)
 
     def states_are_points(self) -> bool:
-        return all(part.states_are_points() for part in self._parts)
+        return all(part.states_are_points() for part in self.parts)
 
     def why_no_density(self) -> str | None:
-        return next(filter(None, (part.why_no_density() for part in self._parts)), None)
+        return next(filter(None, (part.why_no_density() for part in self.parts)), None)

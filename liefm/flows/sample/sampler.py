@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -14,8 +15,10 @@ from liefm.flows.conditions import Conditions
 from liefm.flows.field import Network, VectorField, call_fused
 from liefm.flows.sample import gpu
 from liefm.flows.sample.graphs import Solve
-from liefm.flows.sample.normals import checked_seed, normal_rows
-from liefm.flows.schedule import check_steps
+from liefm.flows.sample.noise import starting_states
+from liefm.flows.sample.normals import checked_seed
+from liefm.flows.sample.steering import SteeredSolver, Steering, Tile, checked_steering
+from liefm.flows.schedule import Steps, check_steps, checked_grid
 from liefm.nn.dense import half_dtype
 from liefm.nn.inference import FusedNetwork, can_fuse
 from liefm.solvers import Scheme, scheme
@@ -28,7 +31,7 @@ _ACTIVATIONS = {"cpu": 2**20, "gpu": 2**23}
 def solver_and_times(
     call: str,
     field: VectorField,
-    steps: int | None,
+    steps: Steps,
     solver: str | None,
     t0: float = 0.0,
     t1: float = 1.0,
@@ -36,16 +39,18 @@ def solver_and_times(
     fixed, t0, t1 = field.distilled, float(t0), float(t1)
     if not (0 <= t0 <= 1 and 0 <= t1 <= 1):
         raise ValueError(f"{call}: times must lie in [0, 1], got {t0} and {t1}")
+    grid = checked_grid(call, steps, t0, t1)
     if fixed and (
-        steps not in (None, fixed) or solver not in (None, "euler") or (t0, t1) != (0, 1)
+        grid or steps not in (None, fixed) or solver not in (None, "euler") or (t0, t1) != (0, 1)
     ):
         raise ValueError(
             f"{call}: this flow was distilled to {fixed} Euler steps from 0 to 1, and takes no others"
         )
-    steps = (fixed or DEFAULT_STEPS) if steps is None else check_steps(call, steps)
-    return scheme(call, solver or ("euler" if fixed else "midpoint")), field.schedule.grid(
-        steps, t0, t1
-    )
+    chosen = scheme(call, solver or ("euler" if fixed else "midpoint"))
+    if grid:
+        return chosen, grid
+    count = (fixed or DEFAULT_STEPS) if steps is None else check_steps(call, steps)
+    return chosen, field.schedule.grid(count, t0, t1)
 
 
 # These are functions, not methods: a sampler that held its own bound method would be a cycle, and
@@ -75,6 +80,14 @@ def _call_in_half(
         return field.call_model(features, t, conditions)
 
 
+@contextmanager
+def _solving(field: VectorField, steered: bool) -> Iterator[None]:
+    """Steering may need autograd, which inference mode would not allow."""
+    inference = torch.is_inference_mode_enabled() and not steered
+    with torch.inference_mode(inference), torch.no_grad(), field.evaluating():
+        yield
+
+
 class Sampler:
     """One call's settings. Of its `total` samples, `per_condition` in a row share a condition."""
 
@@ -83,19 +96,24 @@ class Sampler:
         field: VectorField,
         n: int,
         conditions: Conditions,
-        steps: int | None,
+        steps: Steps,
         solver: str | None,
         seed: int | None,
         precision: str,
+        steer: Steering | Sequence[Steering] = (),
     ) -> None:
         check_choice("sample", "precision", precision, ("full", "half"))
         self.field, self.per_condition = field, (n := check_count("sample", "n", n, 0))
-        with torch.no_grad():
-            self.conditions = field.framed(conditions.check("sample", field.space))
-        self.shape = (n,) if conditions.count is None else (conditions.count, n)
-        self.total = n * (1 if conditions.count is None else conditions.count)
+        steering, count = checked_steering(steer, field, conditions.check("sample", field.space))
+        with _solving(field, bool(steering)):
+            self.conditions = field.prepared(conditions)
+        self.shape = (n,) if count is None else (count, n)
+        self.total = n * (1 if count is None else count)
         self.seed = checked_seed("sample", seed)
         self.scheme, self.times = solver_and_times("sample", field, steps, solver)
+        self.steered = None
+        if steering:
+            self.steered = SteeredSolver(field, steering, self.scheme, self.times, self.seed)
         self.half = half_dtype(field.placement.device) if precision == "half" else None
         if precision == "half" and not self.half:
             message = (
@@ -103,7 +121,7 @@ class Sampler:
             )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
         budget = _ACTIVATIONS["cpu" if field.placement.is_cpu else "gpu"]
-        self.tile = max(1, min(budget // field.row_width(conditions.context), self.total))
+        self.tile = max(1, min(budget // field.row_width(self.conditions.context), self.total))
         self.dtype = field.point_dtype
         self._prepare()
 
@@ -113,18 +131,22 @@ class Sampler:
         network: Network = (
             partial(_call_in_half, field, self.half) if self.half else field.call_model
         )
-        with torch.no_grad(), field.evaluating():
-            masked = self.conditions.mask is not None
-            native = None if masked else native_solver(field, self.scheme, self.times)
-            if not native and can_fuse(model, field.placement):
-                stages = self.scheme.all_stage_times(self.times)
+        steered = self.steered
+        with _solving(field, steered is not None):
+            plain = self.conditions.mask is None and not steered
+            native = native_solver(field, self.scheme, self.times) if plain else None
+            needs_gradient = steered and steered.needs_gradient
+            if not (native or needs_gradient) and can_fuse(model, field.placement):
+                passes = steered.passes if steered else [self.times]
+                stages = [t for times in passes for t in self.scheme.all_stage_times(times)]
                 fused = FusedNetwork(model, stages, self.half, self.tile)
                 network = partial(call_fused, fused)
+            self.network = network
             self.advance = partial(_advance, field, self.scheme, network)
             self.solve: Solve = partial(self.advance, times=self.times)
             if native:
                 self.solve = lambda x, conditions: native(x)
-            elif fused and fused.plan.engine == "triton":
+            elif fused and fused.plan.engine == "triton" and not steered:
                 solver_for = partial(_solver, field, self.scheme, self.times)
                 self.solve = gpu.accelerate(
                     solver_for, field, fused, self.scheme, self.times, self.total
@@ -132,13 +154,19 @@ class Sampler:
 
     def tiles(self, start: int, stop: int) -> Iterator[tuple[Tensor, Conditions]]:
         """The noise and the conditions of samples `start` to `stop`."""
-        field = self.field
         for first in range(start, stop, self.tile):
             rows = torch.arange(first, min(first + self.tile, stop), device="cpu")
             conditions = self.conditions.of_points(rows, self.per_condition)
-            z = normal_rows(self.seed, first, len(rows), field.path.normals)
-            z = z.to(field.placement, non_blocking=True)
-            yield field.path.start(z, conditions.mask), conditions
+            yield (
+                starting_states(self.field, self.seed, first, len(rows), conditions.mask),
+                conditions,
+            )
+
+    def _points(self, noise: Tensor, conditions: Conditions, first: int) -> Tensor:
+        if self.steered is None:
+            return self.field.path.decode(self.solve(noise, conditions), confined=True)
+        owners = torch.arange(first, first + len(noise), device="cpu") // self.per_condition
+        return self.steered(self.network, noise, Tile(self.field, first, owners, conditions))
 
     def empty(self, count: int) -> Tensor:
         """Room for points. Those in float64 are where the frame is, as the device may have none."""
@@ -154,12 +182,11 @@ class Sampler:
             points = conditions.hide(points, placeholder(self.field))
         return points.to(self.dtype)
 
-    @torch.no_grad()
     def draw(self, start: int, stop: int) -> Tensor:
-        points, done = self.empty(stop - start), 0
-        with self.field.evaluating():
+        with _solving(self.field, self.steered is not None):
+            points, done = self.empty(stop - start), 0
             for noise, conditions in self.tiles(start, stop):
-                decoded = self.field.path.decode(self.solve(noise, conditions), confined=True)
+                decoded = self._points(noise, conditions, start + done)
                 points[done : done + len(noise)] = self.finish(decoded, conditions)
                 done += len(noise)
         # The sum is a test that needs no mask as large as the points.

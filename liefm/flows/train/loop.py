@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from liefm.flows import distributed
 from liefm.flows.field import VectorField
+from liefm.flows.randomness import seeded
 
 _CHECKS = 40  # validations in a run
 _DECAY = 0.7  # the share of the run over which the learning rate falls to 0
@@ -38,19 +39,6 @@ class _Objective(nn.Module):
 
     def forward(self) -> Tensor:
         return self.loss()
-
-
-@contextmanager
-def seeded(device: torch.device, *key: int) -> Iterator[None]:
-    """Seeds the global generators, which a user's dropout draws from, and then restores them."""
-    seed = hash(key) % 2**63
-    module = None if device.type == "cpu" else getattr(torch, device.type, None)
-    devices, kind = ([device], device.type) if module else ([], "cuda")
-    with torch.random.fork_rng(devices, device_type=kind):
-        torch.default_generator.manual_seed(seed)
-        if module:
-            module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
-        yield
 
 
 @contextmanager
