@@ -1,38 +1,69 @@
-"""The pose of a tetrahedron, given what it looks like. Twelve poses look alike: find them all."""
-
-import itertools
+"""The pose of a brick, from a cluttered point cloud. Four poses look alike: find them all."""
 
 import torch
+from torch import Tensor, nn
 
 import liefm
 from liefm import so3
 
-CORNERS = torch.tensor([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
-_MAPS = torch.stack([CORNERS[list(p)].T @ CORNERS / 4 for p in itertools.permutations(range(4))])
-SYMMETRIES = _MAPS[so3.contains(_MAPS)]
+HALF_SIDES = torch.tensor([2.0, 1.0, 0.3])
+SYMMETRIES = so3.exp(torch.pi * torch.cat([torch.zeros(1, 3), torch.eye(3)]))  # the half turns
 
 
-def appearance(poses: torch.Tensor) -> torch.Tensor:
-    """The third moments of the corners, which do not say which corner is which."""
-    p = so3.act(poses.unsqueeze(1), CORNERS)
-    triples = torch.tensor(list(itertools.combinations_with_replacement(range(3), 3)))
-    return p[..., triples].prod(-1).mean(1)
-
-
-def main(steps: int = 6000, samples: int = 2000) -> dict[str, float]:
-    torch.manual_seed(0)
-    poses, unseen = so3.uniform(100 * samples), so3.uniform(8)
-    flow = liefm.Flow(so3, context=10)
-    liefm.fit(flow, poses, steps, context=appearance(poses))
-
-    guesses = flow.sample(samples, seed=0, context=appearance(unseen))  # (8, samples, 3, 3)
-    error, mode = so3.pairwise_distance(guesses, so3.compose(unseen[:, None], SYMMETRIES)).min(-1)
-    hits = torch.nn.functional.one_hot(mode, 12) * (error < 0.2).unsqueeze(-1)
-    liefm.plot.samples(so3, guesses[0], "symmetric_pose.png", "Poses that fit one appearance")
+def point_clouds(poses: Tensor, size: int = 32) -> dict[str, Tensor]:
+    """Noisy corners of each brick among as many stray points, which tend to be darker."""
+    on_brick = torch.rand(len(poses), size, 1) < 0.5
+    corners = so3.act(poses[:, None], HALF_SIDES * torch.randn(len(poses), size, 3).sign())
+    noise = torch.randn_like(corners)
     return {
-        "fewest modes found, of 12": (hits.float().mean(1) > 0.02).sum(1).min().item(),
-        "median error, degrees": error.median().rad2deg().item(),
+        "points": torch.where(on_brick, corners + 0.05 * noise, 2 * noise),
+        "brightness": on_brick + 0.2 * torch.randn(on_brick.shape),
     }
+
+
+class Encoder(nn.Module):
+    """The cloud's (3, 3) second moments, with a weight for each point that it has to learn."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.score = nn.Sequential(nn.Linear(2, 16), nn.SiLU(), nn.Linear(16, 1))
+
+    def forward(self, cloud: dict[str, Tensor]) -> Tensor:
+        points = cloud["points"]
+        clues = torch.cat([cloud["brightness"], points.norm(dim=-1, keepdim=True)], -1)
+        return (self.score(clues).softmax(1) * points).mT @ points
+
+
+class Field(nn.Module):
+    """Looks at the moments from the pose that is being moved."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = liefm.MLP(9, width=64, depth=4, outputs=3)
+
+    def forward(self, x: Tensor, t: Tensor, moments: Tensor) -> Tensor:
+        pose = x.view(-1, 3, 3)
+        return self.layers((pose.mT @ moments @ pose).flatten(1) / 2, t)
+
+
+def main(steps: int = 8000, samples: int = 1000) -> dict[str, float]:
+    torch.manual_seed(0)
+    poses, unseen = so3.uniform(50_000), so3.uniform(16)
+    flow = liefm.Flow(so3, model=Field(), encoder=Encoder())
+    options = {"batch_size": 256, "learning_rate": 5e-3, "context_dropout": 0.1}
+    liefm.fit(flow, poses, steps, context=point_clouds(poses), **options)
+
+    clouds, answers = point_clouds(unseen), so3.compose(unseen[:, None], SYMMETRIES)
+    dark, bright = flow.encoder.score(torch.tensor([[0.0, 2.25], [1.0, 2.25]]))
+    results = {"weight of a bright point, beside a dark one": (bright - dark).exp().item()}
+    for name, steer in (("plain", []), ("guided", liefm.Guidance(1.5))):
+        guesses = flow.sample(samples, seed=0, context=clouds, steer=steer)  # (16, samples, 3, 3)
+        error, mode = so3.pairwise_distance(guesses, answers).min(-1)
+        shares = nn.functional.one_hot(mode, 4).float().mean(1)
+        results[f"{name}: median error, degrees"] = error.median().rad2deg().item()
+        results[f"{name}: share of the rarest pose"] = shares.min(1).values.median().item()
+    liefm.plot.samples(so3, guesses[0], "symmetric_pose.png", "Poses that fit one point cloud")
+    return results
 
 
 if __name__ == "__main__":

@@ -63,8 +63,8 @@ def test_the_readmes_commands_need_only_a_clone(tmp_path, monkeypatch):
     assert (tmp_path / "samples.csv").read_text().startswith("phi [deg],psi [deg]\n")
 
 
-# The pose graph trains nothing, and has a test of its own.
-EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "pose_graph.py"})
+# The others have tests of their results.
+EXAMPLES = [ROOT / "examples" / name for name in ("coupling_flow.py", "five_sphere.py")]
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)

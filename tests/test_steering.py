@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from flows import ToNormal, randomised, small
+from flows import ToNormal, randomised, small, still
 from scipy import stats
 from torch.testing import assert_close
 
@@ -104,6 +104,12 @@ def test_a_linear_tilt_of_a_normal_moves_its_mean_by_the_covariance(warp):
         x = flow.sample(4, seed=0, steer=Tilt(lambda x, a: (a * x).sum(-1), slopes))
     shift = x - flow.sample(8, seed=0).view(2, 4, 2)
     assert_close(shift, (slopes @ COVARIANCE)[:, None].expand_as(x), atol=0.01, rtol=0.04)
+
+
+def test_a_tilt_of_the_uniform_sphere_is_within_twice_its_von_mises_fisher_mean():
+    flow = still(small(liefm.sphere))
+    height = flow.sample(1000, 8, 0, steer=Tilt(lambda x: 2 * x[:, 2]))[:, 2].mean()
+    assert 1 < height / (1 / math.tanh(2) - 1 / 2) < 2
 
 
 def test_guidance_mixes_the_two_fields():

@@ -9,12 +9,13 @@ from torch import Tensor
 from liefm.flows.conditions import Conditions
 from liefm.flows.dropout import null_context
 from liefm.flows.field import VectorField
+from liefm.flows.paths.choice import is_flat
 from liefm.flows.paths.frame import is_on
 from liefm.flows.sample.steering import Output, Steering, Tile
 
-# Early on, the endpoint hardly depends on the state, and dividing by the progress would
-# magnify the network's errors.
-_LEAST_PROGRESS = 0.05
+# The push is divided by the curve's progress, but by no less than this. From normal noise, the
+# endpoint's slope starts at 0 and makes up for a small divisor. From other noise it does not.
+_LEAST_PROGRESS, _LEAST_PROGRESS_IF_NOT_NORMAL = 0.05, 0.5
 
 
 class Guidance(Steering):
@@ -55,7 +56,7 @@ class Tilt(Steering):
     """Guidance by a function's gradient, toward the flow's density times `exp(function(points))`.
 
     The function is applied to the data points that the flow heads for. That is exact for a linear
-    function of normal data, and otherwise an approximation, which `Stochastic` rounds strengthen.
+    function of normal data, and otherwise an approximation: scale the function to suit.
 
     Args:
         function: Maps (B, *shape) points, in the data's units, to (B,) differentiable values.
@@ -80,6 +81,8 @@ class Tilt(Steering):
     def _output(self, output: Output, tile: Tile) -> Output:
         field, path = tile.field, tile.field.path
         given, dtype = self._given.take(tile.owners).tensors(), field.point_dtype
+        normal = is_flat(field.space) and not field.has_given_noise
+        least = _LEAST_PROGRESS if normal else _LEAST_PROGRESS_IF_NOT_NORMAL
 
         def tilted(x: Tensor, t: float, conditions: Conditions) -> Tensor:
             share, time = field.remaining(t)
@@ -90,7 +93,7 @@ class Tilt(Steering):
                 points = path.decode(path.perturb(moved, velocity * time)).to(dtype)
                 slope = _slope(self._function(points, *given), nudge)
             # Along straight lines from normal noise, this turns a change of score into one of velocity.
-            gain = share**2 / (time * (1 - share).clamp(min=_LEAST_PROGRESS)).clamp(min=1e-30)
+            gain = share**2 / (time * (1 - share).clamp(min=least)).clamp(min=1e-30)
             push = conditions.hide(path.centred_output(gain * slope, conditions.mask))
             return velocity.detach() + push
 
