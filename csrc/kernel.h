@@ -10,6 +10,7 @@ enum class Access : uint8_t {
   transposed,  // the same, in column-major order (inputs only)
   uniform,     // an input: one element for all. A gradient: one vector of running sums an entry
   unused,      // a gradient that nobody wants
+  by_rows,     // the rows of a packed table that `Port::rows` lists (inputs of 16 bytes or more)
 };
 
 // A body reads a transposed element of more entries only from a packed copy.
@@ -18,6 +19,7 @@ constexpr int most_transposed = 16;
 struct Port {
   void* data;
   Access access;
+  const int64_t* rows = nullptr;
 };
 
 // Computes `count` elements, a whole number of `ways` vectors. `ports` has the inputs, then the
@@ -29,6 +31,7 @@ struct Version {
   int operations;
   int ways;  // vectors computed side by side, to hide the latency of long chains
   int frame_bytes;  // working memory, for a body too long to keep its values on the stack
+  bool takes_rows;  // whether a port may be `by_rows`
 };
 
 struct Entry {

@@ -144,7 +144,10 @@ class Worker {
   // Whether the body can reach an operand without a copy, over elements that step evenly.
   bool reachable(int i) const {
     const View& view = layout.views[i];
-    if (view.index.data) return false;
+    if (view.index.data) {
+      return i < layout.inputs && job.version.takes_rows && !is_half(view.number) && view.row_major &&
+             view.index.row_stride == view.entries && view.entries * sizeof(T) >= 16;
+    }
     if (view.strides[0] == 0) return true;
     if (is_half(view.number)) return false;
     if (i >= layout.inputs) return !channels[i].summed;
@@ -160,9 +163,9 @@ class Worker {
     const bool whole = count >= turn;
     for (int i = 0; i < layout.operands; ++i) {
       Channel& channel = channels[i];
-      const bool overruns = !whole && (i >= layout.inputs || layout.views[i].strides[0] != 0);
+      const bool overruns = !whole && (i >= layout.inputs || layout.views[i].strides[0] != 0 || channel.rows);
       channel.staged = layout.views[i].data && (overruns || !(by_row || channel.even) || !reachable(i));
-      if (channel.staged) count = std::min(count, block);
+      if (channel.staged || channel.rows) count = std::min(count, block);
       if (channel.summed) count = std::min(count, summed_run);
     }
     if (whole) count &= -turn;
@@ -205,6 +208,7 @@ class Worker {
       }
       return {buffer, Access::packed};
     }
+    if (view.index.data) return {view.data, Access::by_rows, channels[i].rows};
     if (view.strides[0] == 0) {
       if (channels[i].summed) {
         std::fill_n(buffer, lanes * view.entries, T(0));

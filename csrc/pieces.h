@@ -9,11 +9,11 @@ namespace liefm::LIEFM_ISA {
 template <class T>
 constexpr int piece = 16 / sizeof(T);
 
-// The vector whose q-th piece is at `from + q * apart`.
-template <class T>
-LIEFM_INLINE Vec<T> join_pieces(const T* from, [[maybe_unused]] int apart) {
+// The vector whose q-th piece is at `place(q)`.
+template <class T, class Place>
+LIEFM_INLINE Vec<T> join_pieces(Place place) {
 #if defined(__AVX2__)
-  const auto at = [&](int q) { return _mm_loadu_ps(reinterpret_cast<const float*>(from + q * apart)); };
+  const auto at = [&](int q) { return _mm_loadu_ps(reinterpret_cast<const float*>(place(q))); };
 #endif
 #if defined(__AVX512F__)
   const __m512 half = _mm512_insertf32x4(_mm512_maskz_broadcast_f32x4(0xffff, at(0)), at(1), 1);
@@ -21,7 +21,7 @@ LIEFM_INLINE Vec<T> join_pieces(const T* from, [[maybe_unused]] int apart) {
 #elif defined(__AVX2__)
   return Vec<T>(_mm256_insertf128_ps(_mm256_castps128_ps256(at(0)), at(1), 1));
 #else
-  return read(from);
+  return read(place(0));
 #endif
 }
 
@@ -73,14 +73,22 @@ LIEFM_INLINE void each_piece(Visit visit) {
   visit(K - P);
 }
 
-template <class T, int K, int P = piece<T>>
-LIEFM_INLINE void read_pieces(const T* from, Pack<T, K>& x) {
+// Lane n gets the element at `element(n)`.
+template <class T, int K, class Element, int P = piece<T>>
+LIEFM_INLINE void read_elements(Element element, Pack<T, K>& x) {
   each_piece<K, P>([&](int k) __attribute__((always_inline)) {
     Pack<T, P> square;
-    LIEFM_UNROLL for (int j = 0; j < P; ++j) square.at[j] = join_pieces(from + j * K + k, P * K);
+    LIEFM_UNROLL for (int j = 0; j < P; ++j) {
+      square.at[j] = join_pieces<T>([&](int q) __attribute__((always_inline)) { return element(j + q * P) + k; });
+    }
     square = transpose_pieces(square);
     LIEFM_UNROLL for (int j = 0; j < P; ++j) x.at[k + j] = square.at[j];
   });
+}
+
+template <class T, int K>
+LIEFM_INLINE void read_pieces(const T* from, Pack<T, K>& x) {
+  read_elements([=](int n) __attribute__((always_inline)) { return from + n * K; }, x);
 }
 
 template <class T, int K, int P = piece<T>>

@@ -4,6 +4,13 @@
 
 namespace liefm::LIEFM_ISA {
 
+// Prebuilt bodies get a table's rows in a buffer, since more ways to load would slow every install.
+#if defined(LIEFM_TAKES_ROWS)
+constexpr bool takes_rows = true;
+#else
+constexpr bool takes_rows = false;
+#endif
+
 // The hardware's own prefetcher falls behind a loop that spends long between its accesses.
 template <int K, bool Write>
 LIEFM_INLINE void prefetch(const void* data) {
@@ -24,6 +31,13 @@ LIEFM_INLINE void load_into(Port port, int64_t i, Pack<T, K>& x) {
   if (port.access == Access::uniform) {
     LIEFM_UNROLL for (int k = 0; k < K; ++k) x.at[k] = splat<T>(data[k]);
     return;
+  }
+  if constexpr (takes_rows && K >= piece<T>) {
+    if (port.access == Access::by_rows) {
+      const T* elements[lanes<T>];
+      LIEFM_UNROLL for (int n = 0; n < lanes<T>; ++n) elements[n] = data + port.rows[i + n] * K;
+      return read_elements([&](int n) __attribute__((always_inline)) { return elements[n]; }, x);
+    }
   }
   if constexpr (by_vectors<T, K>) {
     LIEFM_UNROLL for (int k = 0; k < K; ++k) x.at[k] = read(data + i * K + k * lanes<T>);

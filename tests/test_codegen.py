@@ -7,9 +7,9 @@ import torch
 from test_layouts import LAYOUTS
 from torch.testing import assert_close
 
-from liefm.codegen.program import Pass, build, flatten
+from liefm.codegen.program import PASSES, Pass, build, flatten
 from liefm.formulas.family import Formula
-from liefm.formulas.scalar import SINGLE, apply, fma
+from liefm.formulas.scalar import SINGLE, apply, fma, require
 from liefm.kernels.autograd import wrap
 
 
@@ -60,6 +60,22 @@ def test_an_operation_with_no_derivative_rule_is_refused():
     for reverse in (False, True):
         with pytest.raises(NotImplementedError, match="'merge' has no derivative rule"):
             build(step.derive(reverse), SINGLE)
+
+
+def test_no_number_is_tested_for_finiteness_twice():
+    assert not any(x.op == "fma" for x in build(PASSES["so3_compose"], SINGLE).steps)
+
+
+def test_a_bound_from_one_side_does_not_stand_for_finiteness():
+    def bounded(v):
+        a, b, c, d, e = v
+        require(a * a + b < 9.0, 1.0 - c * c < 9.0, abs(d) > -1.0, 1.0 / abs(e) < 9.0)
+        return a
+
+    f, v = wrap(formula("bounded", bounded, [(5,)], [()])), torch.ones(16, 5)
+    for k, bad in enumerate((math.inf, -math.inf, math.nan)):
+        v[5 * k : 5 * k + 5].fill_diagonal_(bad)
+    assert f(v).isnan().tolist() == [True] * 15 + [False]
 
 
 def test_fma_has_its_derivative():

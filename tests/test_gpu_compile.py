@@ -24,8 +24,8 @@ CHOSEN = [
     *("se3_interpolate_backward:64:80", "se3_normalize_backward:64:90"),
 ]
 
-# In float64 these need more than the 255 registers that a thread can have.
-SPILLING = {"so3_normalize_backward", "se3_normalize_backward", "se3_interpolate_backward"}
+# This one needs two more than the 255 registers that a thread can have.
+SPILLING = {"kernel": "se3_interpolate_backward", "bits": 64, "arch": 80}
 
 
 def compiled(*arguments):
@@ -45,13 +45,11 @@ def output_of(script, *arguments):
 
 def check_ops(rows):
     assert {row["arch"] for row in rows} == {80, 90}
-    known = [row for row in rows if row["kernel"] in SPILLING and row["bits"] == 64]
-    assert [row for row in rows if row["spilled"] and row not in known] == []
-    assert [row for row in rows if row["spilled"] > 256 or row["shared"] > 48 * 1024] == []
+    known = [row for row in rows if row.items() >= SPILLING.items()]
+    assert [row for row in rows if row["spilled"] > (8 if row in known else 0)] == []
+    assert [row for row in rows if row["shared"] > 48 * 1024] == []
     # float32 division and square root must be the correctly rounded ones.
     assert not any(row["approximate"] for row in rows)
-    if spilled := {row["kernel"]: row["spilled"] for row in known if row["spilled"]}:
-        pytest.xfail(f"bytes spilled in float64: {spilled}")
 
 
 @pytest.mark.skipif(not os.environ.get("LIEFM_TEST_EVERY_KERNEL"), reason="see make gpu-compile")

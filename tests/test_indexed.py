@@ -44,6 +44,24 @@ def test_any_layout_and_batch(layout, shape):
     assert_close(*both_ways(lambda pick, g: se3.log(pick(g, index)), layout(g)))
 
 
+@pytest.mark.parametrize("instruction_set", backend.instruction_sets())
+def test_a_fused_function_reads_rows_in_place(instruction_set, dtype):
+    """Its body loads the rows of a packed table itself, if they have 16 bytes or more."""
+    f = fuse(so3, (3,), (5,))(lambda R, x, w: R @ x * w[1:4] + w[0] * w[4])
+    tables = [torch.randn(9, *shape, dtype=dtype) for shape in ((3, 3), (3,), (5,))]
+    for shape in ((), (7,), (333,), (3, 70), (40, 2)):
+        i, j = torch.randint(-9, 9, shape), torch.tensor(-2)
+
+        def picked(pick, R, x, w, i=i, j=j):
+            return f(pick(R, i), pick(x, i), pick(w, j))
+
+        for layout in LAYOUTS:
+            with backend.use(instruction_set):
+                got, want = both_ways(picked, *map(layout, tables))
+            assert_close(got[0], want[0], rtol=0, atol=0)
+            assert_close(got, want, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_half_precision_is_summed_in_float32(half):
     v, index = torch.randn(3, 3).to(half), torch.randint(3, (5000,))

@@ -141,7 +141,7 @@ def _version(step: Pass, scalar: str) -> list[str]:
         *(f"    {statement}" for statement in statements),
         "  }",
         "}",
-        f"constexpr Version version = {{run, {program.size}, {ways}, {frame}}};",
+        f"constexpr Version version = {{run, {program.size}, {ways}, {frame}, takes_rows}};",
         "}}",
     ]
 
@@ -150,7 +150,8 @@ def library_source(step: Pass, double: bool) -> str:
     """The source of a shared library that exports one body, as `liefm_version`."""
     scalar = "double" if double else "float"
     exported = f'extern "C" const Version liefm_version = {step.symbol}_{scalar}::version;'
-    return translation_unit("ports.h", [*_version(step, scalar), exported])
+    source = translation_unit("ports.h", [*_version(step, scalar), exported])
+    return f"#define LIEFM_TAKES_ROWS\n{source}"
 
 
 def _family_source(family: Family) -> str:

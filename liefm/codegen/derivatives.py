@@ -25,6 +25,7 @@ _RULES: dict[object, Sequence[Callable[..., Real] | None]] = {
     ),
     # x itself, with derivative 0 unless the condition holds.
     "gate": (None, lambda g, y, c, x: where(c, g, 0.0)),
+    "converged": (lambda g, y, x: 0.0 if y.tape.first_order else g,),
     **dict.fromkeys((*LEAVES, "lt", "le", "and", "or", "detach", "exponent", "power_of_two"), ()),
 }
 

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from liefm.codegen.derivatives import pull_back, push_forward
+from liefm.codegen.finiteness import all_of
 from liefm.codegen.trace import Lowering, Trace
 from liefm.formulas.catalog import FORMULAS
 from liefm.formulas.family import Formula, Shape
@@ -189,7 +190,11 @@ def build(step: Pass, precision: Precision, native: Collection[str] = ()) -> Pro
         trace.require(finite(*entries))
     values = flatten(formula.function(*map(nest, given, formula.inputs)))
     results = split([trace.value(x) for x in values], formula.outputs)
-    valid = both(*dict.fromkeys(trace.requirements))
+    valid = all_of(trace.requirements)
+    for entries in operands[len(given) :]:
+        all_zero(*entries)  # for `_spoilt`, but traced now, or it would keep them in registers
+    # Autograd may differentiate a program that runs on PyTorch's own operations.
+    trace.first_order = len(step.derivatives) == 1 and not native and not trace.has_variables()
     for derivative in step.derivatives:
         results = _differentiate(trace, derivative, operands, results)
     if formula.is_mask:

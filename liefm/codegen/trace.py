@@ -23,6 +23,7 @@ class Trace:
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
         self.requirements: list[Real] = []
+        self.first_order = False  # whether the coming derivative is the only one ever taken
         self._nodes: dict[tuple[Any, ...], Scalar] = {}
         self.zero, self.one, self._minus_one = map(self.value, (0.0, 1.0, -1.0))
 
@@ -97,6 +98,9 @@ class Trace:
             return b.args[0]  # a truth value that went through a number
         return None
 
+    def has_variables(self) -> bool:
+        return any(node.op == "variable" for node in self._nodes.values())
+
     def require(self, condition: Real) -> None:
         self.requirements.append(condition)
 
@@ -118,8 +122,8 @@ class Lowering(Trace):
     def apply(self, op: str | Primitive, *args: Any) -> Scalar:
         if op == "variable":
             return self.zero
-        if op == "gate":
-            return args[1]
+        if op in ("gate", "converged"):
+            return args[-1]
         if not isinstance(op, Primitive):
             return super().apply(op, *args)
         if op.name in self._native:

@@ -247,9 +247,14 @@ def source(variant: Variant) -> str:
     step, p = variant.step, variant.precision
     assignments, outputs = spell(build(step, p), spellings(p), partial(constant, p))
     lines, long = _indices(variant), len(assignments) > _LONG_PROGRAM
-    for i in range(len(step.inputs)):
-        lines += _load(variant, i, variant.tuning.tile_loads or long)
-    lines += [f"{name} = {expression}" for name, expression in assignments]
+    crowded = long and p.bits == 64  # short of registers, so an operand waits until it is read
+    by_tiles = variant.tuning.tile_loads or long
+    loads = {f"in{i}_": _load(variant, i, by_tiles) for i in range(len(step.inputs))}
+    for name, expression in assignments:
+        for operand in [x for x in loads if x in expression or not crowded]:
+            lines += loads.pop(operand)
+        lines.append(f"{name} = {expression}")
+    lines += itertools.chain(*loads.values())
     for i, values in enumerate(outputs, len(step.inputs)):
         lines += _store(variant, i, values)
     parameters = ", ".join([*variant.pointers(), *variant.integers(), "BLOCK: tl.constexpr"])

@@ -34,6 +34,14 @@ def _polynomial_slope(x: Real, coefficients: tuple[float, ...]) -> list[Real]:
 
 @primitive(_polynomial_slope)
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
+    if len(coefficients) < 9:
+        return _by_horner(x, coefficients)
+    # Each of Horner's steps waits for the one before it, so two chains take half as long as one.
+    even, odd = _by_horner(x * x, coefficients[2::2]), _by_horner(x * x, coefficients[1::2])
+    return coefficients[0] + x * (odd + x * even)
+
+
+def _by_horner(x: Real, coefficients: tuple[float, ...]) -> Real:
     total: Real = 0.0
     for coefficient in reversed(coefficients):
         total = total * x + coefficient

@@ -145,6 +145,12 @@ def detach(x: Real) -> Real:
     return apply("detach", x)
 
 
+def converged(x: Real) -> Real:
+    """The same value, as the start of a last Newton step. A first derivative of that step's result
+    does not depend on how x moves, so it leaves that out. Higher derivatives keep it."""
+    return apply("converged", x)
+
+
 def minimum(a: Real, b: Real) -> Real:
     return where(a < b, a, b)
 

@@ -32,7 +32,7 @@ from liefm.formulas.linalg import (
     unit,
 )
 from liefm.formulas.rotations import RotationMatrices, SpatialRotations
-from liefm.formulas.scalar import Real, both, detach, precision, require, sqrt, where
+from liefm.formulas.scalar import Real, both, converged, detach, precision, require, sqrt, where
 
 
 def stiffness(s: Matrix) -> Matrix:
@@ -82,9 +82,11 @@ class SO3(RotationMatrices, SpatialRotations):
         g = quaternion.to_matrix(
             quaternion.dominant_eigenvector(quaternion.davenport(fixed, bound))
         )
-        for _ in range(2):
-            g = matmul(g, quaternion.to_matrix([1.0, *self._newton_step(matmul(transpose(g), m))]))
-        return g
+        g = [[converged(x) for x in row] for row in self._improved(g, m)]
+        return self._improved(g, m)
+
+    def _improved(self, g: Matrix, m: Matrix) -> Matrix:
+        return matmul(g, quaternion.to_matrix([1.0, *self._newton_step(matmul(transpose(g), m))]))
 
     def _better_conditioned(self, m: Matrix) -> Matrix:
         """`m + c cof(m)`, which has the same nearest rotation and is further from rank 1.
