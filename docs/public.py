@@ -18,6 +18,7 @@ _MODULES = ["data", "plot", "interop", "interop.roma", "interop.pytorch3d"]
 _RETURNED = {
     'so3.quaternions("xyzw")': (liefm.so3.quaternions("xyzw"), None),
     'se3.quaternions("xyzw")': (liefm.se3.quaternions("xyzw"), None),
+    'so3.modulo("O")': (liefm.so3.modulo("O"), None),
     "FusedFunction": (FusedFunction, ["jacobians"]),
     "Corruption": (Corruption, None),
     "Frame": (Frame, ["set"]),

@@ -35,23 +35,30 @@ if TYPE_CHECKING:
     from liefm.nn.networks import MLP, FourierMLP
     from liefm.nn.traits import Traits
     from liefm.solvers import integrate, midpoint_step
+    from liefm.spaces import SO, SPD, Grassmann, Hyperbolic, Sphere, Stiefel
 
 __version__ = "0.1.0"
 
 __all__ = [
     "IGSO3",
     "MLP",
+    "SO",
+    "SPD",
     "Euclidean",
     "Flow",
     "FourierMLP",
+    "Grassmann",
     "GridMLP",
     "Guidance",
     "Hold",
+    "Hyperbolic",
     "MatrixGroup",
     "Power",
     "Product",
     "Pushforward",
     "Quotient",
+    "Sphere",
+    "Stiefel",
     "Stochastic",
     "Tilt",
     "Traits",
@@ -98,6 +105,7 @@ _HOMES = {
     "fit": "flows.train.fit",
     "fuse": "fusion",
     "at": "kernels.indexed",
+    **dict.fromkeys(("SO", "SPD", "Grassmann", "Hyperbolic", "Sphere", "Stiefel"), "spaces"),
 }
 
 

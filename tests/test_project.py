@@ -22,6 +22,7 @@ LAYERS = [
     "kernels",
     "geometry",
     "fusion",
+    "spaces",
     "interop",
     "solvers",
     "nn",

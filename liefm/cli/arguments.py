@@ -23,6 +23,10 @@ _FORMAT = (
     "tum, quaternion (any position, then qx,qy,qz,qw) or latlon (degrees); "
     "by default a point's own entries"
 )
+_SPACES = (
+    f"{', '.join(NAMED)}, torus, euclidean, sphere:n, hyperbolic:n, so:n, stiefel:n,k, "
+    "grassmann:n,k, spd:n, or so3/NAME for rotations up to the symmetry T, O, I, Cn or Dn"
+)
 _MOST_TRAINING_STEPS, _MOST_SOLVER_STEPS = 10**8, 10**5
 
 
@@ -42,6 +46,15 @@ def _whole(least: int, most: int = 2**63 - 1) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def _space(text: str) -> str:
+    """Only the first word is checked here, where torch is not yet imported."""
+    name = text.strip().lower().replace("-", "_")
+    sized = re.match(r"(?:sphere|hyperbolic|so|stiefel|grassmann|spd)(?![a-z])", name)
+    if not (sized or name in (*NAMED, "torus", "euclidean")):
+        raise argparse.ArgumentTypeError(f"invalid choice: {text[:100]!r} (choose from {_SPACES})")
+    return text
 
 
 def _unit(text: str) -> str:
@@ -98,9 +111,9 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--space",
         required=True,
-        choices=[*NAMED, "torus", "euclidean"],
-        type=lambda s: s.lower().replace("-", "_"),
-        help="torus and euclidean take their size from the file",
+        type=_space,
+        metavar="NAME",
+        help=f"{_SPACES}. Torus and euclidean take their size from the file",
     )
     output(fit, "MODEL", "the model to write; MODEL.checkpoint holds the run until it ends")
     methods = ["invariant", "group", "coordinates", "algebra", "ambient"]
@@ -142,6 +155,11 @@ def parser() -> argparse.ArgumentParser:
     )
 
     reproduce = command("reproduce", "run the paper's six experiments", "training steps for each")
+    reproduce.add_argument(
+        "--high-dimensions",
+        action="store_true",
+        help="instead compare the methods on spheres of growing dimension, over three seeds",
+    )
     reproduce.add_argument("--quick", action="store_true", help="train briefly")
     reproduce.add_argument(
         "--out",

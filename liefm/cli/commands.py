@@ -251,16 +251,17 @@ def reflow(arguments: Namespace) -> Report:
 
 
 def reproduce(arguments: Namespace) -> Report:
-    from liefm.paper import reproduce as paper
+    from liefm.paper import dimensions, reproduce
 
+    paper: Any = dimensions if arguments.high_dimensions else reproduce
     device = _device(arguments.device)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    with _claimed(device, arguments.out / "results.md"):
+    with _claimed(device, arguments.out / paper.TABLE):
         results = paper.reproduce(
             arguments.out, arguments.quick, arguments.steps, arguments.seed, device
         )
     facts = {"out": str(arguments.out), "results": [asdict(result) for result in results]}
-    return facts, f"{paper.table(results)}\n\nThe figures and this table are in {arguments.out}"
+    return facts, f"{paper.table(results)}\n\nThis table and what was drawn are in {arguments.out}"
 
 
 def info(arguments: Namespace) -> Report:

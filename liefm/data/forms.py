@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from liefm.geometry import Group, Power, Space, Torus, half_plane, se2, se3, sl2, so2, so3, sphere
 from liefm.geometry.base import ROUNDED
+from liefm.spaces import SO, SPD, Grassmann, Hyperbolic, Sphere, Stiefel
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,13 @@ def _euler(names: str, sequence: str, by_axis: bool) -> Form:
 _FINITE = "an angle is finite"
 _ROTATION = "a rotation matrix is orthogonal, with determinant 1"
 _POSE = f"a pose is [[R, t], [0, 1]], and {_ROTATION}"
+_RULES: dict[type, str] = {
+    Sphere: "a point of the sphere has length 1",
+    Hyperbolic: "the first entry of a point of the hyperboloid is sqrt(1 + the others' squares)",
+    SO: _ROTATION,
+    SPD: "the matrix is symmetric and positive definite",
+    **dict.fromkeys((Stiefel, Grassmann), "the matrix, read row by row, has orthonormal columns"),
+}
 _VECTOR = ("rx", "ry", "rz")
 PLACE = Form(
     "latitude and longitude",
@@ -198,6 +206,7 @@ def forms_of(space: Space, sequence: str | None = None) -> list[Form]:
     if space is sl2:
         return _entries((2, 2), "the determinant is 1")
     rule = "the matrix is in the group" if isinstance(space, Group) else "the point is on the space"
+    rule = _RULES.get(type(space), rule)
     forms = _entries(space.shape, rule)
     if isinstance(space, Power) and space.factor is so2:
         angles = _angle_names(space.count)

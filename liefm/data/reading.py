@@ -20,10 +20,12 @@ from liefm.data.forms import forms_of
 from liefm.data.header import find_table
 from liefm.data.layout import Layout, require_fit
 from liefm.data.rows import Batch, Rows
+from liefm.data.spaces import KINDS, space_named, written_as
 from liefm.data.table import Table
 from liefm.data.units import Column, measured
 from liefm.files import FilePath
-from liefm.geometry import BUILT_IN, Euclidean, Space, se2, se3, so3, sphere
+from liefm.geometry import Euclidean, Space, se2, se3, so3, sphere
+from liefm.spaces.sized import Sized
 
 _SKIP_OPTION = "--skip-bad-rows (skip_bad_rows=True in Python)"
 _CONTEXT_OPTION = "--context (context= in Python)"
@@ -104,15 +106,13 @@ def _check_options(space: Space | str, angles: str | None, euler: str | None) ->
     check_choice("read", "angles", angles, (None, "degrees", "radians"))
     if euler is not None and not is_sequence(euler):
         raise ValueError(f"read: euler must be a sequence such as ZYX or xyz, got {euler!r}")
-    if not isinstance(space, Space):
-        check_choice("read", "space", space, (*BUILT_IN, *vectors.KINDS))
+    if not isinstance(space, Space | str):
+        raise ValueError(f"read: space must be a space or the name of one, got {space!r}")
 
 
 def _fixed_space(space: Space | str) -> Space | None:
     """The space, unless it is one whose coordinates can have any names."""
-    if isinstance(space, str):
-        return BUILT_IN.get(space)
-    return None if isinstance(space, tuple(vectors.KINDS.values())) else space
+    return None if isinstance(space, str) or type(space) in KINDS.values() else space
 
 
 def _context_columns(table: Table, context: str | Sequence[str]) -> list[int]:
@@ -153,21 +153,27 @@ def read_dataset(
         torch.Size([2, 2])
     """
     _check_options(space, angles, euler)
+    space = space_named(space) if isinstance(space, str) else space
     file, fixed = Path(path), _fixed_space(space)
+    shown = fixed and written_as(fixed)
     if fixed and layout:
         require_fit("read", layout, fixed)
     is_array = file.suffix.lower() == ".npy"
     try:
         with closing(text.blocks(file)) as blocks:
             if is_array:
-                array, table = arrays.open_array(file, fixed)
+                array, table = arrays.open_array(file, shown)
             else:
                 items = [item.rpartition("=")[2] for item in (columns or "").split(",")]
                 expected = layout.names if layout and not columns else items
-                table = _find_table(start := next(blocks, "\n"), fixed, expected)
+                named = None if isinstance(shown, Sized) else shown
+                table = _find_table(start := next(blocks, "\n"), named, expected)
             taken = _context_columns(table, context)
             if fixed:
-                choice = choose(fixed, table, columns, euler, taken)
+                if isinstance(fixed, Sized):
+                    choice = vectors.choose_entries(fixed, table, columns, taken)
+                else:
+                    choice = choose(written_as(fixed), table, columns, euler, taken)
                 form, own, holder = choice.form, measured(table, choice, angles), fixed
             else:
                 chosen = vectors.choose(space, table, columns, angles, taken, layout)

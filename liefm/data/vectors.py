@@ -1,26 +1,26 @@
-"""Chooses the columns of a torus or of Euclidean space, which can have any names and any number."""
+"""Chooses columns that can have any names and any number: those of a torus, of Euclidean space, or
+the entries of a point of a space of any dimension."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor
 
 from liefm.data.cells import number
-from liefm.data.choice import OPTION, Choice
+from liefm.data.choice import OPTION, Choice, by_name
 from liefm.data.columns import position
-from liefm.data.forms import Form, point_names
+from liefm.data.forms import Form, forms_of, point_names
 from liefm.data.layout import FULL_TURN, Layout, range_starts, require_fit
 from liefm.data.names import DEGREES, RADIANS, name_of, without_unit, words
+from liefm.data.spaces import KINDS
 from liefm.data.table import Table
 from liefm.data.units import ANGLES_OPTION, Column, measured
-from liefm.geometry import Euclidean, Space, Torus
+from liefm.geometry import Space, Torus
 from liefm.geometry.base import ROUNDED
-
-# The spaces whose size a file decides.
-KINDS = {"torus": Torus, "euclidean": Euclidean}
 
 _ANGLE = re.compile(
     r"(?:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|nu|tau|phi|chi|psi|omega|[α-ωϕ]"  # noqa: RUF001
@@ -171,6 +171,31 @@ def _with_units(table: Table, columns: list[Column], before: Layout | None) -> l
     ]
 
 
+def _require_count(space: Space | str, table: Table, indices: list[int], size: int | None) -> None:
+    if len(set(indices)) < len(indices):
+        raise ValueError(f"{OPTION} names a column twice")
+    if not indices or len(indices) != (size or len(indices)):
+        found = ",".join(map(table.label, indices))[:200]
+        raise ValueError(
+            f"{space} needs {size or 'some'} columns of numbers, but found "
+            f"{f'{len(indices)} ({found})' if indices else 'none'}: choose them with {OPTION}"
+        )
+
+
+def choose_entries(space: Space, table: Table, option: str | None, taken: Sequence[int]) -> Choice:
+    """A point's entries, row by row: by the user's option, or else by numbered headings, or else
+    from all the columns of numbers."""
+    size = math.prod(space.shape)
+    if option:
+        indices = [i for i, _ in _by_option(table, option)]
+    elif size <= table.width and (choice := by_name(forms_of(space), table.headings)):
+        return choice
+    else:
+        indices = _by_content(table, False, size, taken)
+    _require_count(space, table, indices, size)
+    return Choice(forms_of(space)[0], tuple(indices))
+
+
 def choose(
     space: Space | str,
     table: Table,
@@ -183,7 +208,7 @@ def choose(
 
     The columns in `taken` hold something else.
     """
-    kind = KINDS[space] if isinstance(space, str) else type(space)
+    kind: Any = KINDS[space] if isinstance(space, str) else type(space)
     if before:
         space = kind(len(before.names)) if isinstance(space, str) else space
         require_fit("read", before, space)
@@ -195,14 +220,7 @@ def choose(
         indices = known and _as_before(table, known)
         chosen = [(i, "") for i in indices or _by_content(table, kind is Torus, size, taken)]
     indices, given = [i for i, _ in chosen], [name for _, name in chosen]
-    if len(set(indices)) < len(indices):
-        raise ValueError(f"{OPTION} names a column twice")
-    if not chosen or len(chosen) != (size or len(chosen)):
-        found = ",".join(map(table.label, indices))[:200]
-        raise ValueError(
-            f"{space} needs {size or 'some'} columns of numbers, but found "
-            f"{f'{len(chosen)} ({found})' if chosen else 'none'}: choose them with {OPTION}"
-        )
+    _require_count(space, table, indices, size)
 
     space = kind(len(chosen)) if isinstance(space, str) else space
     headings = [table.headings[i] if table.headings else "" for i in indices]

@@ -15,6 +15,7 @@ from torch import Tensor
 from liefm.data.forms import point_names, to_lat_lon
 from liefm.data.layout import Layout, require_fit
 from liefm.data.points import repaired
+from liefm.data.spaces import written_as
 from liefm.files import FilePath, replacing, require_writable
 from liefm.geometry import Space, se3, so3, sphere
 
@@ -56,10 +57,10 @@ def _format(space: Space, name: str | None, layout: Layout | None) -> _Format:
         return _Format(layout.names, space.shape, layout.in_file_units)
     if name is None:
         return _Format(point_names(space), space.shape, lambda x: x)
-    if space not in _FORMATS.get(name, ()):
+    if written_as(space) not in _FORMATS.get(name, ()):
         known = (f"{key} ({', '.join(map(str, spaces))})" for key, spaces in _FORMATS.items())
         raise ValueError(f"{space.name} has no format {name!r}: there are {', '.join(known)}")
-    return _FORMATS[name][space]
+    return _FORMATS[name][written_as(space)]
 
 
 class Output:

@@ -1,5 +1,6 @@
 """`load`: rebuilds a flow from the description in its file."""
 
+import math
 import os
 from typing import Any
 
@@ -11,7 +12,8 @@ from liefm.flows.flow import Flow
 from liefm.flows.laws import IGSO3
 from liefm.flows.paths.frame import Freedom
 from liefm.flows.storage import NETWORKS, SPACES, describe_option, describe_space, read, restore
-from liefm.geometry import Euclidean, Power, Product, Space, Torus
+from liefm.geometry import Euclidean, Power, Product, Space, Torus, so3
+from liefm.spaces import FAMILIES
 
 _DTYPES = {str(dtype): dtype for dtype in (torch.float32, torch.float64)}
 # A small network of your own may serve more copies than its file has numbers.
@@ -32,6 +34,10 @@ def _build_space(description: dict[str, Any], numbers: int) -> Space:
             return Product(*(_build_space(factor, numbers // len(factors)) for factor in factors))
         case {"euclidean": n} if n <= numbers:
             return Euclidean(n)
+        case {"family": family, "sizes": sizes} if math.prod(sizes) <= numbers:
+            return FAMILIES[family](*sizes)
+        case {"modulo": name}:
+            return so3.modulo(name)
         case {"name": name}:
             return SPACES[name]
         case {"own": name}:

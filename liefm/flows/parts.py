@@ -212,7 +212,7 @@ class FlowParts(VectorField):
             start, conditions, batch = flow._states("transport", x, Conditions(context, mask))
             field, states = partial(flow.direction, flow.call_model, conditions=conditions), [start]
             for ends in pairwise(times) if trajectory else [times]:
-                states.append(chosen.solve(field, flow.path.move, states[-1], ends))
+                states.append(chosen.solve(field, flow.path.mover(chosen), states[-1], ends))
         shown = states if trajectory else states[-1:]
         points = [pointwise.like_points(flow.path.decode(state), x, batch) for state in shown]
         return torch.stack(points) if trajectory else points[0]

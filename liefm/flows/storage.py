@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 import torch
@@ -16,8 +16,11 @@ from liefm.flows import migration
 from liefm.flows.field import VectorField
 from liefm.flows.laws import IGSO3
 from liefm.geometry import BUILT_IN, Euclidean, Power, Product, Space, Torus, se3, sim3, so3
+from liefm.geometry.symmetry import Modulo
 from liefm.nn.grid.network import GridMLP
 from liefm.nn.networks import MLP, FourierMLP
+from liefm.spaces import FAMILIES
+from liefm.spaces.sized import Sized
 
 FORMAT_VERSION = 2
 NETWORKS = {"MLP": MLP, "FourierMLP": FourierMLP, "GridMLP": GridMLP}
@@ -70,6 +73,10 @@ def describe_space(space: Space) -> dict[str, Any]:
         return {"product": [describe_space(factor) for factor in space.factors]}
     if isinstance(space, Euclidean):
         return {"euclidean": space.dim}
+    if FAMILIES.get(type(space).__name__) is type(space):
+        return {"family": type(space).__name__, "sizes": list(cast(Sized, space).sizes)}
+    if isinstance(space, Modulo):
+        return {"modulo": space.symmetry}
     return {"name" if SPACES.get(space.name) is space else "own": space.name}
 
 

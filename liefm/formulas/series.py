@@ -43,6 +43,11 @@ def angle_over_sine(e: Decimal) -> Decimal:
     return 2 / (2 + e) * atanc(-e / (2 + e))
 
 
+def angle_over_sine_about_half(e: Decimal) -> Decimal:
+    """`t / sin t` where `cos t = 1/2 + e`."""
+    return angle_over_sine(e - Decimal("0.5"))
+
+
 def inverse_jacobian(q: Decimal) -> Decimal:
     """`(1 - (t/2) cot(t/2)) / t^2` where `q = t^2`."""
     return (stumpff(3)(q) - 2 * stumpff(4)(q)) / (2 * stumpff(2)(q))

@@ -1,7 +1,7 @@
 """The rotation groups: what each adds to the ops of its formulas."""
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ from liefm.geometry import averages
 from liefm.geometry.base import Size, batch_size
 from liefm.geometry.fused import FusedGroup
 from liefm.geometry.ops import declared
+
+if TYPE_CHECKING:
+    from liefm.geometry.symmetry import Modulo
 
 Order = Literal["xyzw", "wxyz"]
 
@@ -132,6 +135,22 @@ class SO3(RotationMatrices, SpatialRotations):
             tensor([0.7071, 0.0000, 0.0000, 0.7071])
         """
         return so3_xyzw if w_is_last("so3.quaternions", order) else so3_wxyz
+
+    def modulo(self, name: str) -> "Modulo":
+        """The space of rotations up to a symmetry: g and `g s` are one point, for each s in a finite
+        group. Crystal orientations and the poses of symmetric objects are such points.
+
+        `name` is the group's in SciPy's `Rotation.create_group`: "T", "O" (cubic), "I", "Cn" or
+        "Dn" (hexagonal is "D6"). The axis of the last two is z.
+
+        Example:
+            >>> cubic = so3.modulo("O")
+            >>> cubic.distance(so3.identity(), so3.exp(torch.tensor([0.0, 0.0, math.pi / 2 + 0.1])))
+            tensor(0.1000)
+        """
+        from liefm.geometry.symmetry import modulo  # which is built on this module
+
+        return modulo(name)
 
     def from_quaternion(self, q: Tensor, *, order: Order) -> Tensor:
         """The rotations (..., 3, 3) of quaternions q (..., 4), which may have any length but 0.

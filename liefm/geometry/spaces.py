@@ -10,7 +10,7 @@ from liefm.geometry.groups import sl2, so3
 from liefm.geometry.ops import declared
 
 
-class Sphere(FusedSpace):
+class TwoSphere(FusedSpace):
     """The sphere SO(3)/SO(2). Points are unit vectors (..., 3), and the base point is (0, 0, 1)."""
 
     name, group, base, dim, compact, _normals = "sphere", so3, (0.0, 0.0, 1.0), 2, True, 3
@@ -48,4 +48,4 @@ class HalfPlane(FusedSpace):
         return sl2.exp_volume(torch.cat([v, v[..., 1:]], -1)).sqrt()
 
 
-sphere, half_plane = Sphere(), HalfPlane()
+sphere, half_plane = TwoSphere(), HalfPlane()

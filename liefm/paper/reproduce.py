@@ -23,6 +23,7 @@ from liefm.plot.canvas import save
 
 METHODS = ("ambient", "algebra", "coordinates")
 FULL_STEPS, QUICK_STEPS = 6_000, 1_200
+TABLE = "results.md"
 _SOLVER_STEPS, _FRAMES = 20, 4
 
 
@@ -108,7 +109,7 @@ def reproduce(
 ) -> list[Result]:
     """Writes half_plane.png, sphere.png and results.md into `out`."""
     out.mkdir(parents=True, exist_ok=True)
-    require_writable(out / "results.md")
+    require_writable(out / TABLE)
     steps = steps or (QUICK_STEPS if quick else FULL_STEPS)
     n = min(8 * steps, 50_000) + 500
     results = []
@@ -120,6 +121,6 @@ def reproduce(
             out / f"{name}.png",
             dpi=130,
         )
-    with replacing(out / "results.md") as file:
+    with replacing(out / TABLE) as file:
         file.write(f"{table(results)}\n".encode())
     return results

@@ -75,7 +75,7 @@ class DivergenceSolver:
         if self.native and conditions.mask is None and random is None:
             table = x.new_zeros(self.native.steps + 1, len(x))
             return self.native(x, table[1:]), table[-len(self.times) :]
-        scheme, move = self.scheme, self.field.path.move
+        scheme, move = self.scheme, self.field.path.mover(self.scheme)
         plain = partial(self.field.direction, self.network, conditions=conditions)
         probe = partial(self._with_divergence, conditions=conditions, random=random)
         integrals = [x.new_zeros(len(x))]

@@ -81,6 +81,10 @@ class Around(Path):
         v = self._split(v, self.inner.directions)
         return self._join(self.inner.move(self._state(x), v, h))
 
+    def slide(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
+        v = self._split(v, self.inner.directions)
+        return self._join(self.inner.slide(self._state(x), v, h))
+
     def observe(self, x: Tensor) -> Tensor:
         return self._join(self.inner.observe(self._state(x)))
 

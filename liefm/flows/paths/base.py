@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from liefm.flows.paths.frame import Frame
 from liefm.geometry.base import HomogeneousSpace, Space, Time
 from liefm.geometry.rotations import InQuaternions
+from liefm.solvers import Move, Scheme
 
 
 class Path(nn.Module, ABC):
@@ -79,6 +80,13 @@ class Path(nn.Module, ABC):
 
     @abstractmethod
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor: ...
+
+    def slide(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
+        """`move`, for a scheme of order 4. It may leave the space, by no more than that one's error."""
+        return self.move(x, v, h)
+
+    def mover(self, scheme: Scheme) -> Move:
+        return self.slide if scheme.order > 2 else self.move
 
     def start(self, z: Tensor) -> Tensor:
         """The states at t = 0: `noise`, unless the user has chosen another law."""

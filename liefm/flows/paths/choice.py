@@ -1,20 +1,37 @@
 """Picks the method for a space."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
+
+from liefm.checks import require_memory
 from liefm.flows.paths.base import Path
 from liefm.flows.paths.composite import BROAD, assemble
 from liefm.flows.paths.curved import Invariant, InvariantOnHalfPlane, OnGroup, OnSL2
 from liefm.flows.paths.frame import Freedom
-from liefm.flows.paths.straight import Algebra, Ambient, Coordinates
+from liefm.flows.paths.quotients import OnGrassmann, OnSphere, OnStiefel, OnSymmetric
+from liefm.flows.paths.straight import Algebra, Ambient, Coordinates, InNormalCoordinates
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
 from liefm.geometry.groups import sl2
 from liefm.geometry.products import Euclidean, Power, Product
 from liefm.geometry.rotations import InQuaternions
 from liefm.geometry.spaces import half_plane
+from liefm.geometry.symmetry import Modulo
+from liefm.spaces import SPD, Grassmann, Hyperbolic, Sphere, Stiefel
+from liefm.spaces.orbit import Orbit
 
 METHODS = ("ambient", "algebra", "coordinates", "group", "invariant")
+_INVARIANT: dict[type, Callable[..., Path]] = {
+    type(half_plane): InvariantOnHalfPlane,
+    Sphere: OnSphere,
+    Stiefel: OnStiefel,
+    Grassmann: OnGrassmann,
+    Modulo: OnSymmetric,
+}
+_BYTES_A_NUMBER = 2**14  # for each of a point's: a few batches, or a wide network's outer layers
 
 
 def is_flat(space: Space) -> bool:
@@ -24,6 +41,33 @@ def is_flat(space: Space) -> bool:
     if isinstance(space, Product):
         return all(map(is_flat, space.factors))
     return isinstance(space, Euclidean)
+
+
+def _invariant(space: CosetSpace, freedom: Freedom, noise: str | None) -> Path:
+    if isinstance(space, Hyperbolic | SPD):
+        return InNormalCoordinates(space, freedom)
+    kinds = (path for kind, path in _INVARIANT.items() if isinstance(space, kind))
+    return next(kinds, Invariant)(space, freedom, noise)
+
+
+def _require_possible(space: HomogeneousSpace, name: str | None, endpoint: bool) -> None:
+    invariant = name in (None, "invariant")
+    if name == "group" and isinstance(space, Hyperbolic | SPD):
+        raise ValueError(
+            f'Flow: on {space.name}, method "group" would need logarithms that its group lacks. '
+            "Use the default method, or one of the paper's three"
+        )
+    if endpoint and invariant and isinstance(space, Grassmann | Modulo):
+        raise ValueError(
+            f"Flow: on {space.name} the network sees no representative of a point, so it cannot "
+            'give one: use prediction="velocity"'
+        )
+    # The network's input: a projector or a lift has n^2 entries, even where a point has far fewer.
+    numbers = math.prod(space.shape)
+    if isinstance(space, Grassmann) or (isinstance(space, Orbit) and not invariant):
+        numbers = space.shape[0] ** 2
+    advice = "Choose a smaller n." if invariant else "Use the default method, or a smaller n."
+    require_memory(f"Flow on {space.name}", _BYTES_A_NUMBER * numbers, torch.device("cpu"), advice)
 
 
 def path_for(
@@ -50,10 +94,9 @@ def path_for(
             return method
         if not isinstance(space, HomogeneousSpace):
             raise TypeError(f"Flow: space must be a space such as liefm.sphere, got {space!r}")
+        _require_possible(space, name, endpoint)
         if name in (None, "invariant") and isinstance(space, CosetSpace):
-            return (InvariantOnHalfPlane if space is half_plane else Invariant)(
-                space, freedom, noise
-            )
+            return _invariant(space, freedom, noise)
         if name in (None, "invariant", "group"):  # a group is its own quotient by the identity
             return (OnSL2 if space.group is sl2 and not endpoint else OnGroup)(
                 space, freedom, noise

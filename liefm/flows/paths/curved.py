@@ -20,7 +20,7 @@ class Curved(Path):
     def __init__(self, space: HomogeneousSpace, freedom: Freedom, noise: str | None) -> None:
         super().__init__(space)
         self.frame = CurvedFrame(space, freedom, noise)
-        self.directions, self.normals = space.group.dim, self.chart.normals
+        self.normals = self.chart.normals
 
     @property
     def chart(self) -> Chart:
@@ -44,7 +44,7 @@ class OnGroup(Curved):
         group = space.group
         super().__init__(group, freedom, noise)
         self.base_space = space
-        self.size, self.outputs = group.shape[0] ** 2, group.dim
+        self.size, self.outputs, self.directions = group.shape[0] ** 2, group.dim, group.dim
 
     def inward(self, points: Tensor) -> Tensor:
         return self.base_space.lift(super().inward(points))
@@ -123,6 +123,7 @@ class Invariant(Curved):
     def __init__(self, space: CosetSpace, freedom: Freedom, noise: str | None) -> None:
         super().__init__(space, freedom, noise)
         self.size = self.outputs = space.shape[0]
+        self.directions = space.group.dim
 
     def decode(self, x: Tensor, confined: bool = False) -> Tensor:
         return self.space.normalize(self.frame.decode(x, confined))

@@ -78,6 +78,9 @@ class ProductPath(Path):
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         return torch.cat([p.move(a[0], a[1], h) for p, a in self._each(size=x, directions=v)], -1)
 
+    def slide(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
+        return torch.cat([p.slide(a[0], a[1], h) for p, a in self._each(size=x, directions=v)], -1)
+
     def observe(self, x: Tensor) -> Tensor:
         return torch.cat([part.observe(*a) for part, a in self._each(size=x)], -1)
 

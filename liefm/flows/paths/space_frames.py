@@ -8,18 +8,14 @@ from torch import Tensor, nn
 from liefm.flows.paths import robust
 from liefm.flows.paths.charts import PolarChart, RigidChart, chart_for
 from liefm.flows.paths.frame import Frame, Freedom, is_on, known_absent
-from liefm.flows.paths.wrapping import normal_log_prob, wrapped_log_prob
 from liefm.geometry import Group, HomogeneousSpace
 from liefm.geometry.base import ROUNDED
 
 # Angles are magnified if 95% of the data lies within _CLUSTER radians of its centre and under 1%
-# beyond _CUT, near which the chart tears the space. They then become _MAGNIFIED wide: narrow enough
-# for the whole space, bent at the knee, to fit within a half turn.
-_CLUSTER, _CUT, _MAGNIFIED = 1.5, 2.5, 0.1
+# beyond _CUT, near which the chart tears the space. All three are times the chart's `reach`.
+_CLUSTER, _CUT = 1.5, 2.5
 _LOCAL = 0.3  # angles that are not magnified get normal noise if all the data is this near
 _FINEST_ANGLE = 1e-7  # the rounding error of a float32 rotation
-_NO_WRAP = 0.4  # a normal law this narrow has no mass to speak of beyond a half turn
-_TURNS = 3
 
 
 class Noise(nn.Module):
@@ -35,14 +31,16 @@ class Noise(nn.Module):
         self.space, self.asked = space, asked
         self.chart = chart_for(space)
         self.register_buffer("normal", torch.empty(copies, device="cpu"))
-        self.register_buffer("centre", torch.empty(*copies, *space.group.shape, device="cpu"))
+        self.register_buffer(
+            "centre", torch.empty(*copies, *self.chart.still().shape, device="cpu")
+        )
         self.register_buffer("width", torch.empty(*copies, space.dim, device="cpu"))
         self.clear()
 
     def clear(self) -> None:
         self.normal.fill_(self.asked == "normal")
-        self.centre.copy_(torch.eye(self.centre.shape[-1], device=self.centre.device))
-        self.width.fill_(1.0)
+        self.centre.copy_(self.chart.still())
+        self.width.fill_(self.chart.broadest)
 
     def _either(
         self, normal: Callable[[], Tensor], uniform: Callable[[], Tensor], rank: int
@@ -62,7 +60,7 @@ class Noise(nn.Module):
         """Points, from (..., chart.normals) standard normal numbers."""
         space = self.space
         x = self._either(
-            lambda: space.from_coordinates(self.width * z[..., : space.dim]),
+            lambda: self.chart.normal(self.width * z[..., : space.dim]),
             lambda: self.chart.scatter(z, self._scatter_width()),
             len(space.shape),
         )
@@ -75,22 +73,17 @@ class Noise(nn.Module):
         return space.compose(space.inverse(self.centre.to(x.device).to(x.dtype)), x)
 
     def log_prob(self, x: Tensor) -> Tensor:
-        space, x, chosen = self.space, self.centred(x), is_on(self.normal)
+        x, chosen = self.centred(x), is_on(self.normal)
         if not chosen.any():
             return self.chart.scatter_log_prob(x, self._scatter_width())
-        if space.compact and (self.width[chosen] < _NO_WRAP).all():
-            v = space.to_coordinates(x)
-            normal = normal_log_prob(v, self.width) - self.chart.log_volume(v)
-            normal = normal.nan_to_num(-torch.inf, neginf=-torch.inf)
-        else:
-            normal = wrapped_log_prob(space, lambda v: normal_log_prob(v, self.width), x, _TURNS)
+        normal = self.chart.normal_log_prob(x, self.width, self.width[chosen])
         if chosen.all():
             return normal
         return normal.where(chosen, self.chart.scatter_log_prob(x, self._scatter_width()))
 
 
 class _SpaceFrame(Frame):
-    """Points are first seen from `anchor`, a group element."""
+    """Points are first seen from `anchor`, which is a motion of the space."""
 
     anchor: Tensor
 
@@ -99,16 +92,27 @@ class _SpaceFrame(Frame):
     ) -> None:
         super().__init__(size, freedom, blocks)
         self.space, self.chart, self.point_shape = space, chart_for(space), space.shape
-        self._add("anchor", torch.eye(space.group.shape[0], device="cpu"))
+        self._add("anchor", self.chart.still())
 
     def anchored(self, points: Tensor) -> Tensor:
         return self.chart.seen_from(self.anchor, points)
+
+    def vectors(self, points: Tensor) -> Tensor:
+        return self.chart.coordinates(self.anchored(points))
+
+    def points(self, v: Tensor) -> Tensor:
+        return self.chart.moved(self.anchor, self.chart.point(v))
 
     def tidy(self, points: Tensor) -> Tensor:
         return self.chart.tidy(points)
 
     def _contains(self, points: Tensor) -> bool:
         return bool(self.space.contains(points, ROUNDED).all())
+
+    def _place(self, centre: Tensor | None, scale: Tensor) -> None:
+        if centre is not None:
+            self.anchor.copy_(self.chart.anchor(self.tidy(centre)))
+        super()._place(centre, scale)
 
 
 class LiftedFrame(_SpaceFrame):
@@ -144,10 +148,23 @@ class LiftedFrame(_SpaceFrame):
             self.anchor[..., :-1, -1] = mean * far
         return super()._measure(points)
 
-    def _place(self, centre: Tensor | None, scale: Tensor) -> None:
-        if centre is not None:
-            self.anchor.copy_(self.chart.anchor(self.tidy(centre)))
-        super()._place(centre, scale)
+
+class NormalFrame(_SpaceFrame):
+    """For states that are a point's normal coordinates about the data's centre."""
+
+    def __init__(self, space: HomogeneousSpace, freedom: Freedom) -> None:
+        super().__init__(space, space.dim, freedom, (0,) * space.dim)
+
+    def log_jacobian(self, points: Tensor) -> Tensor:
+        v = self.vectors(self.exact(points))
+        return self.log_determinant(v) - self.chart.log_volume(v)
+
+    def _least_scale(self, mean: Tensor, scale: Tensor) -> Tensor:
+        return super()._least_scale(mean, scale).clamp(min=_FINEST_ANGLE)
+
+    def _measure(self, points: Tensor) -> Tensor:
+        self.anchor.copy_(self.chart.centre(points))
+        return super()._measure(points)
 
 
 class CurvedFrame(_SpaceFrame):
@@ -171,12 +188,6 @@ class CurvedFrame(_SpaceFrame):
 
     def _turning(self) -> Tensor:
         return torch.tensor(self.chart.turning, device=self.shift.device)
-
-    def vectors(self, points: Tensor) -> Tensor:
-        return self.chart.coordinates(self.anchored(points))
-
-    def points(self, v: Tensor) -> Tensor:
-        return self.chart.moved(self.anchor, self.chart.point(v))
 
     def _radial(self, y: Tensor) -> Tensor:
         return y * (self.width > 0)
@@ -223,24 +234,28 @@ class CurvedFrame(_SpaceFrame):
 
     def offsets(self, points: Tensor) -> Tensor:
         points = self.exact(points)
-        v = self.chart.coordinates(self.noise.centred(self.anchored(points)))
-        return super().offsets(points).where(self.width > 0, v / self.exact(self.noise.width))
+        v = self.chart.angles(self.chart.coordinates(self.noise.centred(self.anchored(points))))
+        width = self.noise.width / self.chart.broadest
+        width = self.noise.width.where(is_on(self.noise.normal).unsqueeze(-1), width)
+        return super().offsets(points).where(self.width > 0, v / self.exact(width))
 
     def _measure(self, points: Tensor) -> Tensor:
         chart, turning, asked = self.chart, self._turning(), self.noise.asked
         centre = chart.centre(points)
         angle = (chart.coordinates(chart.seen_from(centre, points)) * turning).norm(dim=-1)
         if self.freedom.reshape or not chart.true_turns:
-            near_cut = (~(angle < _CUT)).double().mean(0)
-            normal = magnified = (robust.quantile(angle, 0.95) < _CLUSTER) & (near_cut < 0.01)
+            near_cut = (~(angle < _CUT * chart.reach)).double().mean(0)
+            normal = magnified = (robust.quantile(angle, 0.95) < _CLUSTER * chart.reach) & (
+                near_cut < 0.01
+            )
         else:
             # Only uniform noise keeps the density of an equivariant network on a power invariant.
-            normal = (angle < _LOCAL).all(0) & (not self.freedom.shared)
+            normal = (angle < _LOCAL * chart.reach).all(0) & (not self.freedom.shared)
             magnified = torch.zeros_like(normal)
         normal = normal if asked is None else torch.full_like(normal, asked == "normal")
         magnified = magnified & normal
         turn = robust.root_mean_square(angle) / max(1, sum(chart.turning)) ** 0.5
-        turn = turn.clamp(min=10 * _FINEST_ANGLE).where(~magnified, _MAGNIFIED)
+        turn = turn.clamp(min=10 * _FINEST_ANGLE).where(~magnified, chart.magnified)
         self._set_noise(centre, normal, magnified, turn.unsqueeze(-1))
         return self._measure_vectors(self.vectors(points), magnified.unsqueeze(-1) | ~turning)
 
@@ -252,10 +267,10 @@ class CurvedFrame(_SpaceFrame):
         )
         self.anchor.copy_(centre.where(anchored[..., None, None], eye))
         self.width.copy_(
-            torch.where(self._turning(), _MAGNIFIED * magnified[..., None], chart.widths(turn))
+            torch.where(self._turning(), chart.magnified * magnified[..., None], chart.widths(turn))
         )
         width = chart.noise_width(
-            turn.clamp(max=chart.widest_turn).where(normal.unsqueeze(-1), 1.0)
+            turn.clamp(max=chart.widest_turn).where(normal.unsqueeze(-1), chart.broadest)
         )
         for buffer, value in (
             (noise.normal, normal),
@@ -269,6 +284,4 @@ class CurvedFrame(_SpaceFrame):
         turning, normal = self._turning(), self.exact(self.noise.normal) > 0
         turn = robust.root_mean_square(scale.where(turning, torch.nan), -1).nan_to_num(1.0)
         self._set_noise(self.anchor.clone(), normal, torch.zeros_like(normal), turn.unsqueeze(-1))
-        if centre is not None:
-            self.anchor.copy_(self.chart.anchor(self.tidy(centre)))
         super()._place(centre, scale.where(~turning, 1.0))

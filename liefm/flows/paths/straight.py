@@ -1,4 +1,4 @@
-"""The paper's three methods, which flow along straight lines in a standardised vector space."""
+"""The methods that flow along straight lines in a standardised vector space."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,10 @@ from torch import Tensor
 from liefm.flows.paths.base import Path, too_thin
 from liefm.flows.paths.charts import chart_for
 from liefm.flows.paths.frame import Frame, Freedom
-from liefm.flows.paths.space_frames import LiftedFrame
-from liefm.flows.paths.wrapping import normal_log_prob, wrapped_log_prob
+from liefm.flows.paths.space_frames import LiftedFrame, NormalFrame
+from liefm.flows.paths.wrapping import normal_log_prob, too_many_logarithms, wrapped_log_prob
 from liefm.geometry.base import Group, HomogeneousSpace, Space, Time
+from liefm.geometry.matrix import MatrixGroup
 from liefm.geometry.poses import Motions
 from liefm.solvers import add_scaled
 
@@ -38,8 +39,17 @@ class Straight(Path):
         return add_scaled(x, v, h)
 
 
+class InNormalCoordinates(Straight):
+    """For a space of negative curvature, which is R^dim in normal coordinates about any point."""
+
+    name = "invariant"
+
+    def __init__(self, space: HomogeneousSpace, freedom: Freedom) -> None:
+        super().__init__(space, NormalFrame(space, freedom))
+
+
 class Lifted(Straight):
-    """Points are lifted to the group, and then written as a vector."""
+    """The paper's three methods: points are lifted to the group, and then written as a vector."""
 
     space: HomogeneousSpace
     frame: LiftedFrame
@@ -127,6 +137,8 @@ class Coordinates(Lifted):
         return group.exp(v)
 
     def why_no_density(self) -> str | None:
+        if isinstance(self.space, MatrixGroup) and self.space.compact:
+            return too_many_logarithms(self.space)
         return None if self.space is self.space.group else super().why_no_density()
 
     def wrapped_log_prob(

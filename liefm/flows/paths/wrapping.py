@@ -6,9 +6,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from liefm.geometry import Group, HomogeneousSpace, se2, sim3, sl2, so2, sphere
+from liefm.geometry import Group, HomogeneousSpace, se2, sim3, sl2, so2, so3, sphere
 from liefm.geometry.poses import SpatialMotions
 from liefm.geometry.rotations import SpatialRotations
+from liefm.geometry.symmetry import Modulo
+from liefm.spaces import Sphere
+from liefm.spaces.orbit import Orbit
 
 
 def normal_log_prob(x: Tensor, scale: Tensor) -> Tensor:
@@ -45,7 +48,7 @@ def winding(space: HomogeneousSpace, v: Tensor) -> Tensor:
     """w such that `v + k w`, for whole k, are all the coordinates of one point; or 0."""
     if space is so2:
         return torch.full_like(v, 2 * math.pi)
-    if space is sphere or isinstance(space, SpatialRotations):
+    if space is sphere or isinstance(space, SpatialRotations | Sphere):
         return _one_turn(v, v.square().sum(-1))
     if space is se2:
         return _one_turn(v, v[..., 2].square())
@@ -56,9 +59,13 @@ def winding(space: HomogeneousSpace, v: Tensor) -> Tensor:
     if space is sl2:
         return _one_turn(v, -v[..., 0].square() - v[..., 1] * v[..., 2])
     if space.compact:
-        better = 'method="group"' if isinstance(space, Group) else 'noise="uniform"'
-        raise ValueError(f"{space.name} cannot list its logarithms: use {better}")
+        raise ValueError(too_many_logarithms(space))
     return torch.zeros_like(v)
+
+
+def too_many_logarithms(space: HomogeneousSpace) -> str:
+    better = 'method="group"' if isinstance(space, Group) else 'noise="uniform"'
+    return f"{space.name} cannot list its logarithms: use {better}"
 
 
 def wrapped_log_prob(
@@ -66,12 +73,18 @@ def wrapped_log_prob(
 ) -> Tensor:
     """The log-density at x of `space.from_coordinates(v)`, given v's. It adds up the coordinates
     that lie at most `turns` full turns from the principal ones."""
+    if isinstance(space, Modulo):
+        turned = (so3.compose(x, s) for s in space.symmetries.to(x))
+        return torch.stack([wrapped_log_prob(so3, log_prob, g, turns) for g in turned]).logsumexp(0)
     v = space.to_coordinates(x)
     unreached = v.isnan().any(-1) & x.flatten(-len(space.shape)).isfinite().all(-1)
     v = v.where(~unreached.unsqueeze(-1), 0.0)
     k = torch.arange(-turns, turns + 1, device=v.device).view(-1, *[1] * v.dim())
     w = winding(space, v)
     copies = v + k * w
-    volume = space.exp_volume(copies).clamp(min=torch.finfo(v.dtype).eps ** 2)
+    if isinstance(space, Orbit):  # in many dimensions the volume itself is out of range
+        log_volume = space._log_exp_volume(copies)
+    else:
+        log_volume = space.exp_volume(copies).clamp(min=torch.finfo(v.dtype).eps ** 2).log()
     absent = unreached | ((k != 0) & (w == 0)).all(-1)
-    return (log_prob(copies) - volume.log()).masked_fill(absent, -math.inf).logsumexp(0)
+    return (log_prob(copies) - log_volume).masked_fill(absent, -math.inf).logsumexp(0)

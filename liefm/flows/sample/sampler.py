@@ -64,7 +64,7 @@ def _advance(
     times: Sequence[float],
 ) -> Tensor:
     direction = partial(field.direction, network, conditions=conditions)
-    return scheme.solve(direction, field.path.move, x, times)
+    return scheme.solve(direction, field.path.mover(scheme), x, times)
 
 
 def _solver(

@@ -6,8 +6,19 @@ from torch import Tensor
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
+from liefm.geometry import Power, Product, Space
+from liefm.spaces import Stiefel
 
 _BLOCK = 256  # the assignment's cost grows with the cube of this
+
+
+def _lacks_geodesics(space: Space) -> bool:
+    """Whether each distance would take an iteration."""
+    if isinstance(space, Product):
+        return any(map(_lacks_geodesics, space.factors))
+    return (
+        _lacks_geodesics(space.factor) if isinstance(space, Power) else isinstance(space, Stiefel)
+    )
 
 
 def _groups(conditions: Conditions, count: int) -> list[Tensor]:
@@ -38,7 +49,10 @@ def optimal_noise(field: VectorField, x0: Tensor, x1: Tensor, conditions: Condit
     order = torch.arange(len(x0), device="cpu")
     blocks = (rows for group in _groups(conditions, len(x0)) for rows in group.split(_BLOCK))
     for rows in (rows for rows in blocks if len(rows) > 1):
-        cost = field.space.pairwise_distance(data[rows], noise[rows]).square()
+        if _lacks_geodesics(field.space):  # chords order pairs much as geodesics do
+            cost = torch.cdist(data[rows].flatten(1), noise[rows].flatten(1)).square()
+        else:
+            cost = field.space.pairwise_distance(data[rows], noise[rows]).square()
         order[rows] = rows[linear_sum_assignment(cost.nan_to_num(1e30, 1e30).cpu().numpy())[1]]
     return x0[order]
 
