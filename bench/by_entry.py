@@ -1,4 +1,4 @@
-"""Whole workloads in PyTorch, entry by entry, which is the form that `torch.compile` fuses best.
+"""Ops and whole workloads in PyTorch, entry by entry, which is the form that `torch.compile` fuses best.
 
 A vector is a list of tensors and a matrix a list of rows. They take the usual care at 0 and none
 at a half turn, and check nothing, so they do less work than liefm does.
@@ -102,9 +102,23 @@ def _pose_log(g):
     return plus(plus(g[1], scaled(-0.5, across)), scaled(c, cross(w, across))), w, angle, cot, c
 
 
-def residual(Z, Ti, Tj):
-    u, w, *_ = _pose_log(between(pose(Z), between(pose(Ti), pose(Tj))))
+def pose_log(g):
+    u, w, *_ = _pose_log(g)
     return vector(*u, *w)
+
+
+def pose_exp(v):
+    u, w = (entries(part) for part in v.split(3, -1))
+    a, b, c = _series(w)
+    return polynomial(w, a, b), applied(polynomial(w, b, c), u)
+
+
+def top_rows(turn, shift):
+    return [[*row, x] for row, x in zip(turn, shift, strict=True)]
+
+
+def residual(Z, Ti, Tj):
+    return pose_log(between(pose(Z), between(pose(Ti), pose(Tj))))
 
 
 def graph_residuals(T, Z, i, j):
@@ -135,11 +149,8 @@ def graph_jacobians(T, Z, i, j):
 
 
 def graph_loss(step, T, Z, i, j):
-    (turn, shift), (u, w) = pose(T), (entries(v) for v in step.split(3, -1))
-    a, b, c = _series(w)
-    shift = plus(shift, applied(turn, applied(polynomial(w, b, c), u)))
-    turn = times(turn, polynomial(w, a, b))
-    moved = matrix(*([*row, x] for row, x in zip(turn, shift, strict=True)))
+    (turn, shift), (more_turn, more_shift) = pose(T), pose_exp(step)
+    moved = matrix(*top_rows(times(turn, more_turn), plus(shift, applied(turn, more_shift))))
     return graph_residuals(moved, Z, i, j).square().sum()
 
 

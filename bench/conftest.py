@@ -12,8 +12,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--scope",
         default="standard",
-        choices=["quick", "standard", "full"],
-        help="quick only shows that the benchmark works; full crosses every option, for hours",
+        choices=["quick", "main", "standard", "full"],
+        help="quick only shows that the benchmark works; main has five ops; full takes hours",
     )
 
 

@@ -108,7 +108,7 @@ def fused():
         lambda Z, A, B: se3.difference(Z, se3.compose(se3.inverse(A), B))
     )
     values, jacobians = (
-        Pass(residual._plan(False, argnums)[0].formula) for argnums in (None, (1, 2))
+        Pass(residual._plan(False, argnums)[0].formula) for argnums in ((), (1, 2))
     )
     steps = (values, values.derive(True), values.derive(False), jacobians)
     return [build_op(step, SINGLE, 90)[1] for step in steps] + [

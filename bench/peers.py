@@ -3,6 +3,7 @@
 import importlib.util
 from functools import cache
 
+import by_entry
 import by_hand
 import torch
 
@@ -140,9 +141,35 @@ def _by_hand():
     return table
 
 
+def _by_entry():
+    """Written for `torch.compile`, which makes each of them one loop."""
+    e, matrix, vector = by_entry, by_hand.matrix, by_hand.vector
+
+    def retract(g, v, h):
+        return matrix(*e.times(e.rows(g), e.exp(e.scaled(h, e.entries(v)))))
+
+    def difference(g0, g1):
+        return vector(*e.difference(e.rows(g0), e.rows(g1)))
+
+    def pose_exp(v):
+        zero = torch.zeros_like(v[..., 0])
+        return matrix(*e.top_rows(*e.pose_exp(v)), [zero, zero, zero, zero + 1])
+
+    return {
+        "so3.exp": lambda v: matrix(*e.exp(e.entries(v))),
+        "so3.log": lambda g: vector(*e.log(e.rows(g))),
+        "so3.compose": lambda g, h: matrix(*e.times(e.rows(g), e.rows(h))),
+        "so3.retract": retract,
+        "so3.difference": difference,
+        "so3.interpolate": lambda g0, g1, t: (retract(g0, d := difference(g0, g1), t), d),
+        "se3.exp": pose_exp,
+        "se3.log": lambda g: e.pose_log(e.pose(g)),
+    }
+
+
 _TABLES = {"roma": _roma, "kornia": _kornia, "pypose": _pypose, "jaxlie": _jaxlie, "scipy": _scipy}
-_TABLES |= {"torch": _torch, "by_hand": _by_hand}
-COMPILED = ("roma", "kornia", "pypose", "by_hand")
+_TABLES |= {"torch": _torch, "by_hand": _by_hand, "by_entry": _by_entry}
+COMPILED = ("roma", "kornia", "pypose", "by_hand", "by_entry")
 
 
 @cache

@@ -16,6 +16,7 @@ from liefm.kernels import backend
 SIZES = [1, 64, 4096, 65_536, 1_000_003]
 HUGE = 16_000_001
 CORE = ["so3.exp", "so3.log", "so3.compose", "so3.interpolate", "sl2.exp"]
+MAIN = ["so3.exp", "so3.log", "so3.compose", "se3.exp", "se3.log"]
 DTYPES = {"f32": torch.float32, "f64": torch.float64}
 # The ops that have no peer here are timed in drop_in.py, or with the samplers.
 NAMES = [name for name in catalog.NAMES if peers.available(name)]
@@ -34,6 +35,8 @@ def _settings(op, scope, cuda):
     layouts = ["contiguous", "strided"] + ["broadcast"] * (len(FORMULAS[op].inputs) > 1)
     if scope == "quick":
         return [("f32", layout, 67) for layout in layouts if op in ("so3.exp", "so3.act")]
+    if scope == "main":
+        return [("f32", "contiguous", n) for n in SIZES if op in MAIN and n != 64]
     if scope == "full":
         return [(d, layout, n) for d in DTYPES for layout in layouts for n in [*SIZES, HUGE]]
     if cuda:
@@ -54,7 +57,8 @@ def _contenders(case, scope, cuda):
         label = library + "-compiled" * compiled
         skip = library == "scipy" and (case.backward or cuda or case.size == HUGE)
         skip |= compiled and (case.size == 1 or scope == "quick")  # at 1 its guards alone lose
-        if scope == "standard":
+        skip |= scope == "main" and compiled and library in ("kornia", "pypose")
+        if scope in ("main", "standard"):
             # Eager rivals only show at small sizes, and kornia and pypose compile slowly.
             slow = not compiled and library != "jaxlie"
             rivals = any(c for _, c in peers.available(case.op))

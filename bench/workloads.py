@@ -30,11 +30,9 @@ class Workload:
     adam: bool = False
 
 
-def pose_error(Z, Ti, Tj):
+@liefm.fuse(se3, se3, se3)
+def residual(Z, Ti, Tj):
     return se3.difference(Z, se3.compose(se3.inverse(Ti), Tj))
-
-
-residual = liefm.fuse(se3, se3, se3)(pose_error)
 
 
 def graph(n):
@@ -89,8 +87,13 @@ def keyframes(n):
     return keys, torch.arange(n) // 10, torch.rand(n)
 
 
+@liefm.fuse(so3, (3,), ())
+def slerp_segment(r, step, u):
+    return so3.retract(r, step, u)
+
+
 def slerp(keys, k, u):
-    return so3.retract(at(keys, k), at(so3.difference(keys[:-1], keys[1:]), k), u)
+    return slerp_segment(at(keys, k), at(so3.difference(keys[:-1], keys[1:]), k), u)
 
 
 @liefm.fuse(so3, (3, 3), ())
@@ -163,7 +166,7 @@ def _usual(ours, name):
 
 def _by_transform(transform, compiled):
     peer = peers.by_transform(transform, peers.residual, peers.first_order_retract)
-    ours = peers.by_transform(transform, pose_error, se3.retract)
+    ours = peers.by_transform(transform, residual, se3.retract)
     return {"liefm": ours, "eager": peer} | ({"compiled": peer} if compiled else {})
 
 

@@ -426,7 +426,7 @@ def test_a_first_call_inside_export_records_as_any_other():
 
     fused, v = fuse((3,))(lambda v: 2 * so3.exp(v)), torch.randn(4, 3)
     assert_close(torch.export.export(Module(), (v,)).module()(v), 2 * so3.exp(v))
-    assert len(fused._plan(False, None)[0].recording.steps) < 30
+    assert len(fused._plan(False, ())[0].recording.steps) < 30
 
 
 @no_compiling

@@ -35,6 +35,17 @@ def test_a_later_process_needs_no_compiler(folder, monkeypatch):
     assert as_a_new_process() == address != 0
 
 
+def test_a_fused_kernel_is_found_without_its_source_until_liefm_changes(folder, monkeypatch):
+    step = Pass(fuse((3,))(lambda v: so3.exp(v) @ v)._plan(False, ())[0].formula)
+    address = as_a_new_process(step)
+    with monkeypatch.context() as patch:
+        patch.setattr(jit, "library_source", lambda *_: pytest.fail("it printed the source"))
+        assert as_a_new_process(step) == address != 0
+    monkeypatch.setattr(jit, "_generator", lambda: "that of another version")
+    assert as_a_new_process(step)
+    assert len(list(folder.iterdir())) == 2
+
+
 def test_racing_compilers_leave_one_library(folder):
     with ThreadPoolExecutor(3) as pool:
         assert all(pool.map(as_a_new_process, [STEP] * 3))

@@ -33,7 +33,8 @@ def op(signature: str, differentiable: bool = True, called: str = "") -> Callabl
 class Formula:
     """One op: its scalar function, and the kind and shape of one element of each operand.
 
-    One that is not `prebuilt` is compiled when it is first called.
+    One that is not `prebuilt` is compiled when it is first called. It is `known_by_name` if its
+    name and liefm's own source decide all that it computes.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Formula:
     shapes: dict[str, Shape]
     differentiable: bool
     prebuilt: bool = True
+    known_by_name: bool = False
 
     @property
     def symbol(self) -> str:

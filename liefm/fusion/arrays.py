@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from liefm.formulas import linalg
-from liefm.formulas.scalar import Real, detach, sqrt, where
-from liefm.fusion import elementary
-from liefm.fusion.elementary import absolute, exp, log, maximum, minimum, nonzero, power
+from liefm.formulas import elementary, elimination, reductions
+from liefm.formulas.elementary import absolute, log, maximum, minimum, nonzero
+from liefm.formulas.scalar import Real, sqrt, where
+from liefm.fusion.elementwise import ELEMENTWISE, LOSSES
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[np.object_]]
 
@@ -48,96 +48,25 @@ def _along(function: Callable[[list[Real]], Sequence[Real]]) -> Callable[..., An
     )
 
 
-def _norm(v: list[Real], order: float) -> Real:
-    if order == 2:
-        return elementary.norm_root(linalg.dot(v, v))
-    if order in (0, 1):
-        return sum(map(absolute if order else nonzero, v))
-    if math.isinf(order):
-        return reduce(maximum if order > 0 else minimum, map(absolute, v))
-    total = sum(power(absolute(x), order) for x in v)
-    return where(total <= 0.0, 0.0, power(where(total <= 0.0, 1.0, total), 1 / order))
-
-
-def _variance(v: list[Real], correction: float | None = None) -> Real:
-    centred = [x - sum(v) / len(v) for x in v]
-    return linalg.dot(centred, centred) / (len(v) - (1 if correction is None else correction))
-
-
-def _logsumexp(v: list[Real]) -> Real:
-    top = detach(reduce(maximum, v))
-    return top + log(sum(exp(x - top) for x in v))
-
-
-def _softmax(v: list[Real]) -> Sequence[Real]:
-    weights = [exp(x - detach(reduce(maximum, v))) for x in v]
-    return linalg.scale(1.0 / sum(weights), weights)
-
-
-def _best(v: list[Real], sign: float) -> tuple[Real, Real]:
-    """The first of the largest entries, or of the smallest, and its index. NaN beats all."""
-    best, index = v[0], 0.0 * v[0]
-    for k, x in enumerate(v[1:], 1):
-        stays = where(best <= best, elementary.flag(sign * x <= sign * best), 1.0) > 0.0
-        best, index = where(stays, best, x), where(stays, index, k)
-    return best, index
-
-
 def _extreme(sign: float) -> Callable[..., Any]:
     def extreme(x: Array, dim: int | None = None, keepdim: bool = False) -> Any:
         if dim is None:
             return _reduction(lambda v: reduce(maximum if sign > 0 else minimum, v))(x)
-        return tuple(_reduction(lambda v: _best(v, sign))(x, dim).T)
+        return tuple(_reduction(lambda v: reductions.best(v, sign))(x, dim).T)
 
     return extreme
 
 
-def _eliminate(rows: list[Sequence[Real]]) -> Real:
-    """Makes the leading square upper triangular, with partial pivoting, and gives its determinant."""
-    determinant: Real = 1.0
-    for i in range(len(rows)):
-        for j in range(i + 1, len(rows)):
-            a, b = rows[i], rows[j]
-            swap = abs(b[i]) > abs(a[i])
-            rows[i], rows[j] = linalg.select(swap, b, a), linalg.select(swap, a, b)
-            determinant = where(swap, -determinant, determinant)
-        pivot = rows[i][i]
-        determinant, inverse = determinant * pivot, 1.0 / where(abs(pivot) <= 0.0, 1.0, pivot)
-        for j in range(i + 1, len(rows)):
-            rows[j] = linalg.subtract(rows[j], linalg.scale(rows[j][i] * inverse, rows[i]))
-    return determinant
-
-
-def _determinant(m: Any) -> Real:
-    if len(m) == 3:
-        return linalg.dot(m[0], linalg.exact_cross(m[1], m[2]))
-    return linalg.determinant(m) if len(m) == 2 else _eliminate(list(m))
-
-
-def _solution(a: Array, b: Array) -> Array:
-    n, rows = len(a), list(np.concatenate([a, b], 1))
-    _eliminate(rows)
-    x = np.array(rows, dtype=object)
-    for i in reversed(range(n)):
-        x[i, n:] = (x[i, n:] - x[i, i + 1 : n] @ x[i + 1 :, n:]) * (1.0 / x[i, i])
-    return x[:, n:]
-
-
-def _cholesky(a: Array) -> Array:
-    factor = np.zeros_like(a)
-    for i, j in zip(*np.tril_indices(len(a)), strict=True):
-        rest = a[i, j] - linalg.dot(list(factor[i, :j]), list(factor[j, :j]))
-        factor[i, j] = sqrt(rest) if i == j else rest / factor[j, j]
-    return factor
-
-
 def _batched(function: Callable[..., Any], signature: str) -> Callable[..., Any]:
-    return np.vectorize(function, [object], signature=signature)
+    def on_arrays(*matrices: Array) -> Any:
+        return np.array(function(*matrices), object)[()]
+
+    return np.vectorize(on_arrays, [object], signature=signature)
 
 
-_determinants = _batched(_determinant, "(n,n)->()")
-_solutions = _batched(_solution, "(n,n),(n,k)->(n,k)")
-_factors = _batched(_cholesky, "(n,n)->(n,n)")
+_determinants = _batched(elimination.determinant, "(n,n)->()")
+_solutions = _batched(elimination.solution, "(n,n),(n,k)->(n,k)")
+_factors = _batched(elimination.cholesky, "(n,n)->(n,n)")
 
 
 def _solve(a: Array, b: Array, left: bool = True, check_errors: bool = False) -> Array:
@@ -187,7 +116,9 @@ def _index_select(x: Array, dim: int, index: Array) -> Array:
 
 def _layer_norm(x: Array, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Array:
     rows = x.reshape(-1, math.prod(shape))
-    scaled = [(v - sum(v) / len(v)) * (1.0 / sqrt(_variance(list(v), 0) + eps)) for v in rows]
+    scaled = [
+        (v - sum(v) / len(v)) * (1.0 / sqrt(reductions.variance(list(v), 0) + eps)) for v in rows
+    ]
     y = np.reshape(scaled, x.shape)
     return y * (1.0 if weight is None else weight) + (0.0 if bias is None else bias)
 
@@ -206,8 +137,8 @@ def _added_product(x: Array, a: Array, b: Array, beta: float = 1.0, alpha: float
 
 # By ATen's names, with its arguments. An entry may give only the first of an op's results.
 ARRAYS: dict[str, Callable[..., Any]] = {
-    **{name: each(function) for name, function in elementary.ELEMENTWISE.items()},
-    **{name: _loss(function) for name, function in elementary.LOSSES.items()},
+    **{name: each(function) for name, function in ELEMENTWISE.items()},
+    **{name: _loss(function) for name, function in LOSSES.items()},
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot"), operator.matmul),
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _added_product),
     "sum": _reduction(sum),
@@ -217,29 +148,33 @@ ARRAYS: dict[str, Callable[..., Any]] = {
     "amin": _reduction(lambda v: reduce(minimum, v)),
     "max": _extreme(1.0),
     "min": _extreme(-1.0),
-    "argmax": _reduction(lambda v: _best(v, 1.0)[1]),
-    "argmin": _reduction(lambda v: _best(v, -1.0)[1]),
+    "argmax": _reduction(lambda v: reductions.best(v, 1.0)[1]),
+    "argmin": _reduction(lambda v: reductions.best(v, -1.0)[1]),
     "any": _reduction(lambda v: sum(map(nonzero, v))),
     "all": _reduction(lambda v: math.prod(map(nonzero, v))),
-    "var": lambda *args, keepdim=False, **options: _reduction(_variance)(*args, **options),
+    "var": lambda *args, keepdim=False, **options: _reduction(reductions.variance)(
+        *args, **options
+    ),
     "std": lambda *args, **options: each(elementary.norm_root)(ARRAYS["var"](*args, **options)),
     "aminmax": lambda x, **options: (ARRAYS["amin"](x, **options), ARRAYS["amax"](x, **options)),
     "nansum": _reduction(lambda v: sum(where(x <= x, x, 0.0) for x in v)),
     "count_nonzero": _reduction(lambda v: sum(map(nonzero, v))),
-    "logsumexp": _reduction(_logsumexp),
-    "linalg_vector_norm": lambda x, order=2, *args: _reduction(_norm)(x, *args, order=order),
-    "norm": lambda x, order=2, *args: _reduction(_norm)(x, *args, order=order),
-    "dist": lambda x, y, order=2: _norm(list(np.ravel(x - y)), order),
+    "logsumexp": _reduction(reductions.logsumexp),
+    "linalg_vector_norm": lambda x, order=2, *args: _reduction(reductions.norm)(
+        x, *args, order=order
+    ),
+    "norm": lambda x, order=2, *args: _reduction(reductions.norm)(x, *args, order=order),
+    "dist": lambda x, y, order=2: reductions.norm(list(np.ravel(x - y)), order),
     "cumsum": _along(lambda v: list(accumulate(v))),
     "cumprod": _along(lambda v: list(accumulate(v, operator.mul))),
-    "_softmax": _along(_softmax),
-    "_log_softmax": _along(lambda v: [x - _logsumexp(v) for x in v]),
+    "_softmax": _along(reductions.softmax),
+    "_log_softmax": _along(reductions.log_softmax),
     "native_layer_norm": _layer_norm,
     "glu": lambda x, dim=-1: each(lambda a, b: a * elementary.sigmoid(b))(*np.split(x, 2, dim)),
     "gather": _gather,
     "index_select": _index_select,
     "addr": lambda x, a, b, **weights: _added_product(x, a[:, None], b[None], **weights),
-    "_cdist_forward": lambda x, y, order, mode: _reduction(_norm)(
+    "_cdist_forward": lambda x, y, order, mode: _reduction(reductions.norm)(
         x[..., None, :] - y[..., None, :, :], -1, order=order
     ),
     "trace": np.trace,

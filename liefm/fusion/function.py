@@ -1,67 +1,29 @@
 """`liefm.fuse`: records a function at its first call in each precision, and runs it as one op."""
 
-import hashlib
 import inspect
 import itertools
 import operator
-import re
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce, update_wrapper
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.utils import _pytree as pytree
 
-from liefm.formulas.family import Formula, Shape
-from liefm.formulas.scalar import Primitive, Scalar
-from liefm.fusion.expansion import results_of
-from liefm.fusion.jacobians import input_shape, motion_of, with_jacobians
-from liefm.fusion.recording import Recording, record
+from liefm.formulas.family import Shape
+from liefm.fusion.jacobians import motion_of
+from liefm.fusion.plan import Plan
+from liefm.fusion.recording import record
 from liefm.geometry.base import Space
-from liefm.kernels.autograd import wrap
 from liefm.kernels.indexed import gathered, tables
-from liefm.kernels.operands import OUTER
 
 Element = Space | Sequence[int]
 
 _MANY_RECORDINGS = 16
-_NONE: tuple[int, ...] = ()
-_Op = tuple[Formula, Callable[..., Any]]
-_ops: dict[str, _Op] = {}  # by digest, so that equal programs share their kernels
-_lock = threading.Lock()
-
-
-def _digest(recording: Recording, *more: object) -> str:
-    numbers = {node: f"%{i}" for i, node in enumerate(recording.steps)}
-
-    def text(x: object) -> str:
-        if isinstance(x, Primitive):
-            return f"{x.body.__module__}.{x.name}"
-        return (
-            numbers[x] if isinstance(x, Scalar) else x.name if isinstance(x, Formula) else repr(x)
-        )
-
-    rows = [(node.op, *node.args) for node in recording.steps]
-    rows += [tuple(recording.results), recording.inputs, recording.outputs, more]
-    listing = "\n".join(" ".join(map(text, row)) for row in rows)
-    return hashlib.sha256(listing.encode()).hexdigest()[:20]
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """A recording, and the op that gives its outputs and then any Jacobians, as flat results."""
-
-    recording: Recording
-    formula: Formula
-    op: Callable[..., Any]
-    is_plain: bool  # the op's result is the function's, as it stands
 
 
 class FusedFunction:
@@ -81,14 +43,14 @@ class FusedFunction:
             raise TypeError(f"liefm.fuse: {message}: {error}") from None
         self._names = tuple(next((k for k, x in bound.items() if x == n), n) for n in names)
         self._deciding = [i for i, x in enumerate(self._shapes) if x] or range(len(names))
-        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._plans: dict[tuple[object, ...], Plan] = {}
         # A string, as `torch.compile` would make a number symbolic once it had seen two.
         self._recordings, self._key = 0, str(next(_numbers))
         _functions[self._key] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        plan, results = self._run(None, args, kwargs)
-        return results if plan.is_plain else _outputs(plan.recording, results)
+        plan, results = self._run((), args, kwargs)
+        return plan.outputs(results if plan.count > 1 else (results,))
 
     def jacobians(
         self, *args: Any, argnums: int | Sequence[int] | None = None, **kwargs: Any
@@ -107,15 +69,15 @@ class FusedFunction:
             )
         chosen = tuple([int(i) % count for i in listed])
         plan, results = self._run(chosen, args, kwargs)
-        recording, n = plan.recording, len(plan.recording.outputs)
-        starts = range(n, len(results), len(chosen))
-        blocks = [results[i] if lone else results[i : i + len(chosen)] for i in starts]
-        return _outputs(recording, results[:n]), _shaped(recording, blocks)
+        starts = range(plan.count, len(results), len(chosen))
+        blocks = tuple([results[i] if lone else results[i : i + len(chosen)] for i in starts])
+        return plan.outputs(results[: plan.count]), plan.shaped(blocks)
 
-    def _run(self, argnums: tuple[int, ...] | None, args: Any, kwargs: Any) -> tuple[_Plan, Any]:
+    def _run(self, argnums: tuple[int, ...], args: Any, kwargs: Any) -> tuple[Plan, Any]:
         if kwargs or len(args) != len(self._shapes):
             args = self._positional(args, kwargs)
-        double, masks = False, _NONE
+        double = False
+        masks: tuple[int, ...] = ()
         for i, x in enumerate(args):
             dtype = getattr(x, "dtype", None)
             if dtype is torch.bool:
@@ -149,8 +111,8 @@ class FusedFunction:
         return bound.args[:count]
 
     def _plan(
-        self, double: bool, argnums: tuple[int, ...] | None, masks: tuple[int, ...] = ()
-    ) -> tuple[_Plan, list[Tensor]]:
+        self, double: bool, argnums: tuple[int, ...], masks: tuple[int, ...] = ()
+    ) -> tuple[Plan, list[Tensor]]:
         """An up-to-date plan, and the outer tensors that its op takes after the arguments."""
         plan = self._plans.get((double, argnums, masks))
         live = plan.recording.closure.current(self.__wrapped__) if plan else None
@@ -167,31 +129,10 @@ class FusedFunction:
         recording = record(
             self.__wrapped__, self._shapes, torch.float64 if double else torch.float32, masks
         )
-        is_plain = recording.structure.is_leaf() and recording.dtypes[0].is_floating_point
-        plan = self._plans[double, argnums, masks] = _Plan(
-            recording, *self._op(recording, argnums), is_plain
-        )
+        motions = {i: motion_of(self._elements[i]) for i in argnums}
+        plan = Plan(recording, self._label, self._names, argnums, motions)
+        self._plans[double, argnums, masks] = plan
         return plan, recording.closure.live(self.__wrapped__)
-
-    def _op(self, recording: Recording, argnums: tuple[int, ...] | None) -> _Op:
-        function, outputs = partial(results_of, recording), recording.outputs
-        meaning: list[object] = [self._label, self._names, argnums]
-        if argnums is not None:
-            motions = {i: motion_of(self._elements[i]) for i in argnums}
-            function = partial(with_jacobians, recording, motions, argnums)
-            inputs = [input_shape(motions[i], self._shapes[i]) for i in argnums]
-            outputs += tuple(y + x for y in recording.outputs for x in inputs)
-            meaning.append(motions)
-        digest = _digest(recording, *meaning)
-        outer = [f"{OUTER} {i}" for i in range(len(recording.inputs) - len(self._names))]
-        takes, gives = (*self._names, *outer), tuple(f"output {i}" for i in range(len(outputs)))
-        shapes = dict(zip(takes + gives, recording.inputs + outputs, strict=True))
-        name = f"fused_{re.sub('[^0-9A-Za-z]+', '_', self._label)}_{digest}"
-        formula = Formula(name, self._label, function, takes, takes, gives, shapes, True, False)
-        with _lock:
-            if digest not in _ops:
-                _ops[digest] = formula, wrap(formula)
-        return _ops[digest]
 
     def __reduce__(self) -> Any:
         """By name, as a function is, if that finds it. Otherwise its function is pickled."""
@@ -227,20 +168,6 @@ def _shape_of(element: Element) -> Shape:
     return tuple(map(int, element))
 
 
-def _shaped(recording: Recording, leaves: Sequence[Any]) -> Any:
-    structure = recording.structure
-    return leaves[0] if structure.is_leaf() else pytree.tree_unflatten(leaves, structure)
-
-
-def _outputs(recording: Recording, results: Any) -> Any:
-    """Kernels give floats alone. A bad element's NaN becomes False, or 0."""
-    pairs = zip(results if isinstance(results, tuple) else [results], recording.dtypes, strict=True)
-    return _shaped(
-        recording,
-        [y if dtype.is_floating_point else y.nan_to_num().to(dtype) for y, dtype in pairs],
-    )
-
-
 class _CompiledPlans:
     """`torch.compile` reads plans from here, by a name that it takes for a constant."""
 
@@ -265,11 +192,12 @@ def fuse(*elements: Element) -> Callable[[Callable[..., Any]], FusedFunction]:
     Give a group, a space or one element's shape for each argument. The result means what
     `torch.vmap` of the function means, over any batch dimensions, which broadcast.
 
-    >>> @liefm.fuse(so3, (3,), ())
-    ... def turned(R, x, gain):
-    ...     return gain * (R @ x)
-    >>> turned(so3.uniform(100), torch.randn(3), 2.0).shape
-    torch.Size([100, 3])
+    Example:
+        >>> @liefm.fuse(so3, (3,), ())
+        ... def turned(R, x, gain):
+        ...     return gain * (R @ x)
+        >>> turned(so3.uniform(100), torch.randn(3), 2.0).shape
+        torch.Size([100, 3])
     """
     if not elements:
         raise TypeError("liefm.fuse needs a group, a space or a shape for each argument")

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from liefm.codegen.program import split
+from liefm.formulas.elementary import trunc
 from liefm.formulas.scalar import detach
-from liefm.fusion import elementary
 from liefm.fusion.arrays import ARRAYS, Array, each
 from liefm.fusion.shadows import Shadows, refusal
 from liefm.kernels import launch, library, private
@@ -127,7 +127,7 @@ class Operations(TorchDispatchMode):
             raise refusal(f"{self.called} ({op}) is not supported with these arguments") from error
         if name in ("_to_copy", "copy") and (source := tensors_in(args)[-1]).is_floating_point():
             if not first.is_floating_point() and first.dtype != torch.bool:
-                values = each(elementary.trunc)(values)
+                values = each(trunc)(values)
             elif name == "_to_copy" and first.dtype not in (
                 source.dtype,
                 shadows.dtype,
@@ -181,10 +181,6 @@ class Operations(TorchDispatchMode):
         places = split(range(sum(map(math.prod, step.outputs))), step.outputs)
         for y, own in zip(results, places, strict=True):
             shadows.write(y, [tape.node("result", call, k) for call in calls for k in own])
-        return (
-            list(results)
-            if as_kernel(op) is torch.ops.liefm.run.default
-            else tuple(results)
-            if len(results) > 1
-            else results[0]
-        )
+        if as_kernel(op) is torch.ops.liefm.run.default:
+            return list(results)
+        return tuple(results) if len(results) > 1 else results[0]

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from liefm.codegen.program import Pass, build
 from liefm.codegen.trace import Trace
+from liefm.formulas.elementary import nonzero
 from liefm.formulas.family import Formula, Shape
 from liefm.formulas.scalar import DOUBLE, SINGLE, Primitive, Real, Scalar, detach, primitive
 from liefm.fusion.arrays import Array, each
-from liefm.fusion.elementary import nonzero
 
 MOST_OPERATIONS = 100_000
 

@@ -33,9 +33,10 @@ def at(x: Tensor, index: Tensor) -> Any:
     batch shape. A negative index counts from the end, and one out of range raises `IndexError`
     (on a GPU, a device assertion).
 
-    >>> R, i, j = so3.uniform(10), torch.tensor([0, 1, 2]), torch.tensor([1, 2, -1])
-    >>> so3.difference(liefm.at(R, i), liefm.at(R, j)).shape
-    torch.Size([3, 3])
+    Example:
+        >>> R, i, j = so3.uniform(10), torch.tensor([0, 1, 2]), torch.tensor([1, 2, -1])
+        >>> so3.difference(liefm.at(R, i), liefm.at(R, j)).shape
+        torch.Size([3, 3])
     """
     if not isinstance(x, Tensor):
         raise TypeError(f"liefm.at: x must be a torch.Tensor, got {type(x).__name__}")

@@ -14,8 +14,9 @@ import subprocess
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from liefm.codegen.cpp import library_source
@@ -34,6 +35,14 @@ def _digest(data: bytes) -> str:
 @cache
 def _headers() -> str:
     return _digest(b"".join(path.read_bytes() for path in sorted(_INCLUDE.glob("*.h"))))
+
+
+@cache
+def _generator() -> str:
+    """Stands for all the code that turns a recorded function into a body."""
+    package, layers = Path(__file__).parents[1], ("formulas", "codegen", "fusion")
+    paths = sorted(path for layer in layers for path in package.glob(f"{layer}/*.py*"))
+    return _digest(b"".join(path.read_bytes() for path in paths))
 
 
 @cache
@@ -114,15 +123,22 @@ _broken_compilers: set[str] = set()
 
 def compile_library(source: str, instruction_set: str, flags: str) -> ctypes.CDLL | None:
     """The source as a loaded library, or None, with a warning, if it cannot be compiled."""
+    return _library(source, lambda: source, instruction_set, flags)
+
+
+def _library(
+    identity: str, source: Callable[[], str], instruction_set: str, flags: str
+) -> ctypes.CDLL | None:
+    """`identity` decides the source, which is made only if the cache has no library for it."""
     folder = cache_folder()
     options = [*_OPTIONS, *flags.split(), f"-DLIEFM_ISA={instruction_set}"]
     system = [platform.system(), platform.machine()]
-    key = _digest("\n".join([*system, _headers(), *options, source]).encode())
+    key = _digest("\n".join([*system, _headers(), *options, identity]).encode())
     compiler = os.environ.get("CXX") or "c++"
     if (library := _cached(folder, key)) or compiler in _broken_compilers:
         return library
     try:
-        return _compile(compiler, options, source, folder, key)
+        return _compile(compiler, options, source(), folder, key)
     except (OSError, subprocess.CalledProcessError) as error:
         said = getattr(error, "stderr", b"").decode(errors="replace").strip()[:500]
         _broken_compilers.add(compiler)
@@ -137,5 +153,10 @@ def compile_library(source: str, instruction_set: str, flags: str) -> ctypes.CDL
 @cache
 def compile_body(step: Pass, instruction_set: str, flags: str, double: bool) -> int:
     """The address of the body's `Version`, or 0 if it cannot be compiled. The caller is C++."""
-    library = compile_library(library_source(step, double), instruction_set, flags)
+    source = partial(library_source, step, double)
+    if step.formula.known_by_name:
+        identity = f"{_generator()} {step.formula.name} {step.derivatives} {double}"
+        library = _library(identity, source, instruction_set, flags)
+    else:
+        library = compile_library(source(), instruction_set, flags)
     return ctypes.addressof(ctypes.c_char.in_dll(library, "liefm_version")) if library else 0

@@ -1,12 +1,11 @@
-"""PyTorch's elementwise functions as scalar code, for every argument that PyTorch takes.
+"""Elementary functions on their whole range, for the bodies of fused functions.
 
-Those in `liefm.formulas.functions` hold only on the ranges that the formulas need. These follow
+Those in `functions.py` hold only on the ranges that the formulas need. These follow
 PyTorch at NaN, at infinity, and in the derivative that they choose at a kink. A truth value is
 the number 0 or 1.
 """
 
 import math
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +13,6 @@ from liefm.formulas import functions, series
 from liefm.formulas.scalar import (
     Real,
     Scalar,
-    apply,
     both,
     finite,
     precision,
@@ -39,12 +37,7 @@ def nonzero(x: Real) -> Real:
     return x if is_flag else where(abs(x) <= 0.0, 0.0, 1.0)
 
 
-def choose(truth: Real, a: Real, b: Real) -> Real:
-    """The user's own `where`, which may discard the result of a bad input to a liefm call."""
-    return apply("choose", truth > 0.0, a, b)
-
-
-def _keeping_nan(x: Real, result: Real) -> Real:
+def keeping_nan(x: Real, result: Real) -> Real:
     return where(x <= x, result, x)
 
 
@@ -52,7 +45,7 @@ def _with_sign_of(x: Real, size: Real) -> Real:
     return where(x < 0.0, -size, size)
 
 
-def _is_negative(x: Real) -> Real:
+def is_negative(x: Real) -> Real:
     """True for -0 too."""
     return 1.0 / x + x < 0.0
 
@@ -107,7 +100,7 @@ def _exp_slope(x: Real) -> list[Real]:
 def exp(x: Real) -> Real:
     inside = abs(x) <= functions.exp_limit(x)
     y = functions.exp(where(inside, x, 0.5 * x))
-    return where(inside, y, _keeping_nan(x, y * y))
+    return where(inside, y, keeping_nan(x, y * y))
 
 
 @primitive(_exp_slope)
@@ -181,7 +174,7 @@ def cos(x: Real) -> Real:
 def atan2(y: Real, x: Real) -> Real:
     size = abs(x) + abs(y)
     angle = functions.atan2(where(size <= 0.0, 0.0, y), where(size <= 0.0, 1.0, x))
-    return _keeping_nan(size, angle)
+    return keeping_nan(size, angle)
 
 
 def _other_side(x: Real) -> Real:
@@ -247,126 +240,19 @@ def erf(x: Real) -> Real:
     return _with_sign_of(x, -shrunk - (shrunk + 1.0) * t * tail)
 
 
-def _gelu(x: Real, approximate: str = "none") -> Real:
+def gelu(x: Real, approximate: str = "none") -> Real:
     if approximate == "tanh":
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
     return 0.5 * x * (1.0 + erf(math.sqrt(0.5) * x))
 
 
-def _elu(x: Real, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Real:
+def elu(x: Real, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Real:
     return scale * where(x > 0.0, x, alpha * expm1(input_scale * where(x > 0.0, 0.0, x)))
 
 
-def _divide(a: Real, b: Real, rounding_mode: str | None = None) -> Real:
-    return {"floor": floor, "trunc": trunc}[rounding_mode](a / b) if rounding_mode else a / b
+def sinc(x: Real) -> Real:
+    return _of_angle(x, functions.stumpff(math.pi**2 * x * x, 1, False))
 
 
-def _nan_to_num(x: Real, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Real:
-    largest = (4 - 2 * precision(x).eps) * precision(x).huge
-    x = where(x < math.inf, x, _keeping_nan(x, largest if posinf is None else posinf))
-    x = where(x > -math.inf, x, _keeping_nan(x, -largest if neginf is None else neginf))
-    return choose(flag(x <= x), x, nan or 0.0)
-
-
-def _huber(error: Real, delta: float) -> Real:
+def huber(error: Real, delta: float) -> Real:
     return where(abs(error) < delta, 0.5 * error * error, delta * (absolute(error) - 0.5 * delta))
-
-
-LOSSES: dict[str, Callable[..., Real]] = {
-    "mse_loss": lambda error: error * error,
-    "huber_loss": lambda error, delta=1.0: _huber(error, delta),
-    "smooth_l1_loss": lambda e, beta=1.0: _huber(e, beta) / beta if beta else absolute(e),
-}
-
-# By ATen's names, with its arguments.
-ELEMENTWISE: dict[str, Callable[..., Real]] = {
-    **{
-        f.name: f for f in (exp, expm1, log, log1p, sin, cos, asin, acos, tanh, asinh, sigmoid, erf)
-    },
-    **{f.__name__: f for f in (sqrt, sign, floor, trunc, maximum, minimum, clamp, atan2)},
-    "add": lambda a, b, alpha=1.0: a + alpha * b,
-    "sub": lambda a, b, alpha=1.0: a - alpha * b,
-    "rsub": lambda a, b, alpha=1.0: b - alpha * a,
-    "mul": lambda a, b: a * b,
-    "div": _divide,
-    "floor_divide": lambda a, b: floor(a / b),
-    "remainder": lambda a, b: a - b * floor(a / b),
-    "fmod": lambda a, b: a - b * trunc(a / b),
-    "addcmul": lambda x, a, b, value=1.0: x + value * a * b,
-    "addcdiv": lambda x, a, b, value=1.0: x + value * a / b,
-    "lerp": lambda a, b, t: a + t * (b - a),
-    "fmax": lambda a, b: where(a <= a, where(b <= b, maximum(a, b), a), b),
-    "fmin": lambda a, b: where(a <= a, where(b <= b, minimum(a, b), a), b),
-    "heaviside": lambda x, at_zero: where(abs(x) <= 0.0, at_zero, flag(x > 0.0)),
-    "signbit": lambda x: flag(_is_negative(x)),
-    "neg": lambda x: -x,
-    "abs": absolute,
-    "sgn": sign,
-    "copysign": lambda a, b: (
-        absolute(a)
-        * (where(_is_negative(b), -1.0, 1.0) if isinstance(b, Scalar) else math.copysign(1, b))
-    ),
-    "reciprocal": lambda x: 1.0 / x,
-    "rsqrt": lambda x: 1.0 / sqrt(x),
-    "pow": power,
-    "hypot": lambda a, b: norm_root(a * a + b * b),
-    "round": lambda x, decimals=0: nearest(x * 10.0**decimals) / 10.0**decimals,
-    "ceil": lambda x: -floor(-x),
-    "frac": lambda x: x - trunc(x),
-    "clamp_min": clamp,
-    "clamp_max": lambda x, high: clamp(x, None, high),
-    "exp2": lambda x: exp(math.log(2) * x),
-    "log2": lambda x: log(x) / math.log(2),
-    "log10": lambda x: log(x) / math.log(10),
-    "xlogy": lambda a, b: a * log(where(abs(a) <= 0.0, 1.0, b)),
-    "logaddexp": lambda a, b: maximum(a, b) + softplus(-absolute(a - b)),
-    "logit": lambda x, eps=None: log((p := clamp(x, eps, eps and 1 - eps)) / (1.0 - p)),
-    "tan": lambda x: sin(x) / cos(x),
-    "atan": lambda x: atan2(x, 1.0),
-    "sinc": lambda x: _of_angle(x, functions.stumpff(math.pi**2 * x * x, 1, False)),
-    # By halves, as exp(x) overflows before either of these does.
-    "sinh": lambda x: (expm1(x / 2) - expm1(-x / 2)) * 0.5 * (exp(x / 2) + exp(-x / 2)),
-    "cosh": lambda x: 0.5 * exp(x / 2) * exp(x / 2) + 0.5 * exp(-x / 2) * exp(-x / 2),
-    "acosh": lambda x: log1p(x - 1.0 + sqrt(x - 1.0) * sqrt(x + 1.0)),
-    "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
-    "deg2rad": lambda x: math.pi / 180 * x,
-    "rad2deg": lambda x: 180 / math.pi * x,
-    "relu": lambda x: where(x <= 0.0, 0.0, x),
-    "threshold": lambda x, limit, value: where(x <= limit, value, x),
-    "leaky_relu": lambda x, slope=0.01: where(x > 0.0, x, slope * x),
-    "_prelu_kernel": lambda x, slope: where(x > 0.0, x, slope * x),
-    "hardshrink": lambda x, limit=0.5: where(abs(x) <= limit, 0.0, x),
-    "softshrink": lambda x, limit=0.5: x - clamp(x, -limit, limit),
-    "hardtanh": lambda x, low=-1.0, high=1.0: where(x <= low, low, where(x >= high, high, x)),
-    "hardsigmoid": lambda x: clamp(x + 3.0, 0.0, 6.0) / 6.0,
-    "hardswish": lambda x: x * clamp(x + 3.0, 0.0, 6.0) / 6.0,
-    "elu": _elu,
-    "celu": lambda x, alpha=1.0: _elu(x, alpha, 1.0, 1 / alpha),
-    "silu": lambda x: x * sigmoid(x),
-    "mish": lambda x: x * tanh(softplus(x)),
-    "gelu": _gelu,
-    "softplus": lambda x, beta=1.0, limit=20.0: where(
-        beta * x > limit, x, softplus(beta * x) / beta
-    ),
-    "log_sigmoid_forward": lambda x: -softplus(-x),
-    "lt": lambda a, b: flag(a < b),
-    "le": lambda a, b: flag(a <= b),
-    "gt": lambda a, b: flag(a > b),
-    "ge": lambda a, b: flag(a >= b),
-    "eq": lambda a, b: flag(equal(a, b)),
-    "ne": lambda a, b: 1.0 - flag(equal(a, b)),
-    "isnan": lambda x: choose(flag(x <= x), 0.0, 1.0),
-    "isinf": lambda x: flag(abs(x) >= math.inf),
-    "nan_to_num": _nan_to_num,
-    "logical_not": lambda x: 1.0 - nonzero(x),
-    "logical_and": lambda a, b: nonzero(a) * nonzero(b),
-    "logical_or": lambda a, b: nonzero(a) + nonzero(b),
-    "logical_xor": lambda a, b: nonzero(a) - nonzero(b),
-    "where": choose,
-    "masked_fill": lambda x, mask, value: choose(mask, value, x),
-    "copy": lambda old, new, non_blocking=False: new,
-    "fill": lambda old, new: new,
-    "zero": lambda old: 0.0,
-    "clone": lambda x: x,
-    "_to_copy": lambda x, non_blocking=False: x,
-}
