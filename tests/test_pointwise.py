@@ -36,6 +36,16 @@ def test_transport_is_the_sampler_and_goes_both_ways(space):
     assert_close(flow.transport(there, 0.9, 0.2, solver="rk4"), x0, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("method", ["ambient", "coordinates", "group"])
+def test_a_lifted_method_transports_its_own_states(method):
+    flow = randomised(small(sphere, method))
+    x0, want = flow.noise(8, 3), flow.sample(8, 6, 3)
+    assert_close(flow.transport(x0, steps=6, trajectory=True)[-1], want)
+    assert_close(flow.transport(flow.transport(x0, 0, 0.5, steps=3), 0.5, steps=3), want)
+    assert_close(flow.transport(flow.transport(want, 1, 0)), want, atol=1e-3, rtol=0)
+    assert flow.loss(want, t=0.5, x0=x0) == flow.loss(want, t=0.5, x0=x0)
+
+
 class Growth(torch.nn.Module):
     def forward(self, x, t):
         return x

@@ -30,7 +30,7 @@ class ToArcs(torch.nn.Module):
     """The field from the uniform law on the circle to a von Mises law, by quadrature."""
 
     def forward(self, x, t):
-        here, t = torch.atan2(x[..., 1], x[..., 0]), t[:, None]
+        here, t = torch.atan2(x[..., 1:], x[..., :1]), t[:, None, None]
         velocity = (torch.arange(200) + 0.5) / 100 * math.pi - math.pi
         weights = (2 * (here + (1 - t) * velocity).cos()).softmax(-1)
         return (weights * velocity).sum(-1, keepdim=True)
@@ -89,6 +89,12 @@ def test_factors_and_copies_are_held_in_the_datas_units():
     assert (x.std(1)[~known[:, 0]] > 0).all()
     chunks = flow.sample_chunks(5, 3, 0, steer=steer, chunk_size=3)
     assert_close(torch.cat(list(chunks)), x.flatten(0, 1), atol=1e-3, rtol=1e-5)
+
+
+def test_a_motif_sets_the_length_and_is_put_on_its_space():
+    flow, motifs = liefm.Flow(torus(1), model=ToArcs()), torch.tensor([[7.0, 0, 0], [-1.0, 0, 0]])
+    x = flow.sample(2, 2, steer=Hold(motifs, torch.arange(3) == 0, rounds=1))
+    assert_close(x[..., 0], torch.tensor([[7 - 2 * math.pi], [-1.0]]).expand(2, 2))
 
 
 @pytest.mark.parametrize("warp", [None, 2])

@@ -140,13 +140,12 @@ class Flow(FlowParts):
             >>> liefm.Flow(so3, context=2).sample(5, steps=4, context=torch.randn(3, 2)).shape
             torch.Size([3, 5, 3, 3])
         """
-        flow, conditions = self.sized_for(None, mask), Conditions(context, mask)
-        sampler = Sampler(flow, n, conditions, steps, solver, seed, precision, steer)
-        rank, world = distributed.join(flow.placement.device) if shard else (0, 1)
+        sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, precision, steer)
+        rank, world = distributed.join(self.placement.device) if shard else (0, 1)
         start, stop = (sampler.total * r // world for r in (rank, rank + 1))
-        flow._require_room("sample", stop - start)
+        sampler.require_room(stop - start)
         points = sampler.draw(start, stop)
-        return points if shard else points.view(*sampler.shape, *flow.space.shape)
+        return points if shard else points.unflatten(0, sampler.shape)
 
     def sample_chunks(
         self,
@@ -162,10 +161,9 @@ class Flow(FlowParts):
         steer: Steering | Sequence[Steering] = (),
     ) -> Iterator[Tensor]:
         """The points of `sample`, flattened and in order, `chunk_size` at a time."""
-        flow, conditions = self.sized_for(None, mask), Conditions(context, mask)
-        sampler = Sampler(flow, n, conditions, steps, solver, seed, precision, steer)
+        sampler = Sampler(self, n, Conditions(context, mask), steps, solver, seed, precision, steer)
         total, size = sampler.total, check_count("sample_chunks", "chunk_size", chunk_size)
-        flow._require_room("sample", min(size, total))
+        sampler.require_room(min(size, total))
         return (sampler.draw(start, min(start + size, total)) for start in range(0, total, size))
 
     @torch.no_grad()
@@ -187,7 +185,7 @@ class Flow(FlowParts):
         flow = self.sized_for(None, mask)
         with flow.evaluating(), torch.inference_mode(False), torch.no_grad():
             sampler = Sampler(flow, n, Conditions(context, mask), steps, solver, seed, "full")
-            flow._require_room("sample", sampler.total)
+            sampler.require_room(sampler.total)
             points = sampler.empty(sampler.total)
             values, done = flow.placement.new_empty(sampler.total), 0
             transport = DivergenceSolver(flow, sampler.scheme, sampler.times, sampler.tile)

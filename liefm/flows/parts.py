@@ -27,17 +27,17 @@ class FlowParts(VectorField):
     """They take and give points in the data's own units."""
 
     def _rows(
-        self, call: str, points: Tensor, conditions: Conditions
+        self,
+        call: str,
+        points: Tensor,
+        conditions: Conditions,
+        shape: tuple[int, ...] | None = None,
     ) -> tuple[Tensor, torch.Size, int]:
         """Points as (N, *shape), their batch shape, and how many in a row share a condition."""
-        check_tensor(call, "points", points, self.space.shape)
-        batch = points.shape[: points.dim() - len(self.space.shape)]
+        shape = shape or self.space.shape
+        batch = check_tensor(call, "points", points, shape).shape[: -len(shape)]
         conditions.check(call, self.space, batch[0] if batch else 1)
-        return points.reshape(-1, *self.space.shape), batch, max(1, math.prod(batch[1:]))
-
-    def _require_room(self, call: str, count: int) -> None:
-        size = count * math.prod(self.space.shape) * self.point_dtype.itemsize
-        require_memory(call, size, self.placement.device, "Use sample_chunks, or `liefm sample`.")
+        return points.reshape(-1, *shape), batch, max(1, math.prod(batch[1:]))
 
     def _training_pairs(
         self,
@@ -61,11 +61,11 @@ class FlowParts(VectorField):
         x1 = pointwise.states_of(self, rows, conditions)
         if x0 is None:
             x0 = paired_noise(self, x1, conditions)
-        elif check_tensor(call, "x0", x0, self.space.shape).shape != points.shape:
-            raise ValueError(f"{call}: x0 must have the points' shape, got {tuple(x0.shape)}")
         else:
-            pointwise.require_point_states(call, self)
-            x0 = pointwise.states_of(self, x0.reshape(rows.shape), conditions)
+            shape = pointwise.moving_shape(self)
+            if check_tensor(call, "x0", x0, shape).shape[: -len(shape)] != batch:
+                raise ValueError(f"{call}: x0 must have the points' shape, got {tuple(x0.shape)}")
+            x0 = pointwise.moving_states(self, x0.reshape(-1, *shape), conditions)
         t = self.draw_times(len(x1)) if t is None else pointwise.times_of(call, self, t, batch)
         return x0, x1, t, conditions, batch
 
@@ -179,10 +179,17 @@ class FlowParts(VectorField):
         return pointwise.like_points(flow.path.decode(flow.path.perturb(states, offset)), x, batch)
 
     def noise(self, n: int, seed: int | None = None) -> Tensor:
-        """(n, *shape): the points from which `sample(n, seed=seed)` starts."""
-        pointwise.require_point_states("noise", self)
-        self._require_room("noise", n := check_count("noise", "n", n, 0))
-        points = self.path.decode(starting_states(self, checked_seed("noise", seed), 0, n))
+        """(n, *shape): the points from which `sample(n, seed=seed)` starts.
+
+        Under a method whose state is not a point, they are the states, (n, size).
+        """
+        n = check_count("noise", "n", n, 0)
+        size = n * self.path.size * torch.float64.itemsize
+        require_memory("noise", size, self.placement.device, "Ask for fewer.")
+        states = starting_states(self, checked_seed("noise", seed), 0, n)
+        if not self.path.states_are_points():
+            return states
+        points = self.path.decode(states)
         return points if self.point_dtype == torch.float64 else self.rounded(points)
 
     def transport(
@@ -199,20 +206,31 @@ class FlowParts(VectorField):
     ) -> Tensor:
         """Carries points along the flow from t0 to t1, in either direction and with gradients.
 
-        Steps and solvers are those of `sample`. A `trajectory` is (steps + 1, *x.shape).
+        Steps and solvers are those of `sample`. A `trajectory` is (steps + 1, *batch, *shape).
+        Under a method whose state is not a point, x and the result are states, except at t = 1.
+        A trajectory is then of the points that the states stand for.
 
         Example:
             >>> flow = liefm.Flow(sphere)
             >>> flow.transport(flow.noise(8), steps=4, trajectory=True).shape
             torch.Size([5, 8, 3])
         """
-        flow = self.sized_for(x)
+        lifted, given = not self.path.states_are_points(), Conditions(context, mask)
+        from_states = lifted and t0 != 1
+        flow = self if from_states else self.sized_for(x)
         chosen, times = solver_and_times("transport", flow, steps, solver, t0, t1)
+        shape = pointwise.moving_shape(flow) if from_states else None
+        rows, batch, per_condition = flow._rows("transport", x, given, shape)
         with flow.evaluating():
-            start, conditions, batch = flow._states("transport", x, Conditions(context, mask))
-            field, states = partial(flow.direction, flow.call_model, conditions=conditions), [start]
+            conditions = flow.prepared(given).repeated(per_condition)
+            field = partial(flow.direction, flow.call_model, conditions=conditions)
+            read = pointwise.moving_states if from_states else pointwise.states_of
+            states = [read(flow, rows, conditions)]
             for ends in pairwise(times) if trajectory else [times]:
                 states.append(chosen.solve(field, flow.path.mover(chosen), states[-1], ends))
-        shown = states if trajectory else states[-1:]
-        points = [pointwise.like_points(flow.path.decode(state), x, batch) for state in shown]
-        return torch.stack(points) if trajectory else points[0]
+        if trajectory:
+            return torch.stack(
+                [pointwise.like_points(flow.path.decode(s), x, batch) for s in states]
+            )
+        end = states[-1] if lifted and t1 != 1 else flow.path.decode(states[-1])
+        return pointwise.like_points(end, x, batch)

@@ -42,7 +42,7 @@ def _step(space: Space, x: Tensor, y: Tensor) -> Tensor:
         return _step(space.factor, x, y)
     if isinstance(space, Product):
         parts = zip(space.factors, space.unpack(x), space.unpack(y), strict=True)
-        return torch.cat([_step(*part).reshape(*x.shape[:-1], -1) for part in parts], -1)
+        return torch.cat([_step(*part).flatten(x.dim() - 1) for part in parts], -1)
     if isinstance(space, Group):
         return space.difference(x, y)
     return space.generator(x, space.log(x, y)) if isinstance(space, HomogeneousSpace) else y - x
@@ -64,6 +64,20 @@ def states_of(field: VectorField, points: Tensor, conditions: Conditions) -> Ten
     if conditions.mask is not None:
         points = conditions.hide(field.exact(points), placeholder(field))
     return field.encode(points)
+
+
+def moving_shape(field: VectorField) -> tuple[int, ...]:
+    """The shape in which users give and get what is on its way: a point's, or else a state's."""
+    return field.space.shape if field.path.states_are_points() else (field.path.size,)
+
+
+def moving_states(field: VectorField, rows: Tensor, conditions: Conditions) -> Tensor:
+    """The states of rows in `moving_shape`."""
+    return (
+        states_of(field, rows, conditions)
+        if field.path.states_are_points()
+        else field.rounded(rows)
+    )
 
 
 def times_of(call: str, field: VectorField, t: Time, batch: torch.Size) -> Tensor:

@@ -78,8 +78,10 @@ class Around(Path):
         return self.inner.remaining(left)
 
     def move(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
-        v = self._split(v, self.inner.directions)
-        return self._join(self.inner.move(self._state(x), v, h))
+        inner = self.inner
+        return self._join(
+            inner.move(self._split(x, inner.size), self._split(v, inner.directions), h)
+        )
 
     def slide(self, x: Tensor, v: Tensor, h: Time) -> Tensor:
         v = self._split(v, self.inner.directions)
@@ -99,8 +101,9 @@ class Around(Path):
         return None if found is None else self._join(found)
 
     def generator(self, x: Tensor, output: Tensor) -> Tensor:
-        output = self._split(output, self.inner.outputs)
-        return self._join(self.inner.generator(self._state(x), output))
+        inner = self.inner
+        x, output = self._split(x, inner.size), self._split(output, inner.outputs)
+        return self._join(inner.generator(x, output))
 
     def basis(self, x: Tensor) -> Tensor | None:
         return self.inner.basis(x)

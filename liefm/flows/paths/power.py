@@ -49,7 +49,7 @@ class PowerPath(Around):
         return path
 
     def _split(self, x: Tensor, length: int) -> Tensor:
-        return x.unflatten(-1, (self.copies, length))
+        return torch.unflatten(x, -1, (self.copies, length))
 
     def _join(self, x: Tensor) -> Tensor:
         return x.flatten(-2)

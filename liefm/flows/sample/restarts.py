@@ -11,11 +11,12 @@ from torch import Tensor
 from liefm.checks import check_count, check_tensor
 from liefm.flows.conditions import Conditions, where_rows
 from liefm.flows.field import VectorField
-from liefm.flows.sample.steering import Correction, Steering, Tile, require_independent_noise
+from liefm.flows.sample.steering import Correction, F, Steering, Tile, require_independent_noise
 from liefm.geometry import Euclidean
 from liefm.geometry.base import ROUNDED
 
 _MOST_ROUNDS = 10_000
+_ROUNDING = 1e-6
 _LEASH = (
     4.0  # in widths of the remaining noise: how far a held part may be pushed off its own curve
 )
@@ -62,7 +63,8 @@ class Hold(Steering):
 
     Args:
         points: One point, or one for each condition. NaN marks what is free.
-        where: If given, marks with True what is held, along the leading dimensions of `points`.
+        where: If given, marks with True what is held, along the leading dimensions of `points`. One
+            row of marks serves all the conditions.
         rounds: More come nearer to the conditional law. Each costs up to one solve.
 
     Example:
@@ -75,17 +77,24 @@ class Hold(Steering):
     def __init__(self, points: Tensor, where: Tensor | None = None, rounds: int = 16) -> None:
         self._points = check_tensor("Hold", "points", points, ()).detach()
         self._rounds = _checked_rounds("Hold", rounds, 0)
+        self._where = None if where is None else torch.as_tensor(where)
+
+    def _sized(self, flow: F) -> F:
+        return flow.sized_for(self._points)
+
+    def _rows(self, field: VectorField) -> Tensor:
+        """(conditions or 1, *shape) points, with NaN where they are free."""
+        points, where = field.exact(self._points), self._where
         if where is not None:
-            where = torch.as_tensor(where)
+            if where.dim() == 1 and points.dim() > len(field.space.shape):
+                where = where.expand(len(points), -1)
             if where.dtype != torch.bool or where.shape != points.shape[: where.dim()]:
                 raise ValueError(
                     f"Hold: where must be boolean, with leading dimensions of {tuple(points.shape)}, "
                     f"got {where.dtype} of shape {tuple(where.shape)}"
                 )
-            self._points = where_rows(where, self._points, torch.nan)
-
-    def _rows(self, field: VectorField) -> Tensor:
-        return field.exact(self._points).reshape(-1, *field.space.shape)
+            points = where_rows(where, points, torch.nan)
+        return points.reshape(-1, *field.space.shape)
 
     def _check(self, field: VectorField, conditions: Conditions) -> int | None:
         require_independent_noise("Hold", field)
@@ -114,6 +123,8 @@ class Hold(Steering):
 
     def _given(self, tile: Tile) -> Tensor:
         given = self._rows(tile.field)
+        tidy = tile.field.path.tidy(given)  # values that are on the space already keep every digit
+        given = tidy.where((tidy - given).abs() > _ROUNDING, given)
         return (
             given.expand(len(tile.owners), *given.shape[1:])
             if len(given) == 1
@@ -121,7 +132,7 @@ class Hold(Steering):
         )
 
     def _anchor(self, tile: Tile) -> Tensor:
-        return tile.field.encode(tile.field.path.tidy(self._given(tile)))
+        return tile.field.encode(self._given(tile))
 
     def _correction(self, tile: Tile, noise: Tensor, latest: Tensor) -> Correction:
         """Moves the held part by as much as the network's endpoint misses the given values.

@@ -1,5 +1,6 @@
 """Draws samples a tile at a time, so that a tile stays in cache from noise to point."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from liefm.checks import check_choice, check_count
+from liefm.checks import check_choice, check_count, require_memory
 from liefm.flows.checks import placeholder
 from liefm.flows.compiled.cpu import native_solver
 from liefm.flows.conditions import Conditions
@@ -17,7 +18,7 @@ from liefm.flows.sample import gpu
 from liefm.flows.sample.graphs import Solve
 from liefm.flows.sample.noise import starting_states
 from liefm.flows.sample.normals import checked_seed
-from liefm.flows.sample.steering import SteeredSolver, Steering, Tile, checked_steering
+from liefm.flows.sample.steering import SteeredSolver, Steering, Tile, as_list, condition_count
 from liefm.flows.schedule import Steps, check_steps, checked_grid
 from liefm.nn.dense import half_dtype
 from liefm.nn.inference import FusedNetwork, can_fuse
@@ -89,7 +90,10 @@ def _solving(field: VectorField, steered: bool) -> Iterator[None]:
 
 
 class Sampler:
-    """One call's settings. Of its `total` samples, `per_condition` in a row share a condition."""
+    """One call's settings. Of its `total` samples, `per_condition` in a row share a condition.
+
+    Its `field` has the length of the chains that the call asks for.
+    """
 
     def __init__(
         self,
@@ -103,8 +107,11 @@ class Sampler:
         steer: Steering | Sequence[Steering] = (),
     ) -> None:
         check_choice("sample", "precision", precision, ("full", "half"))
+        field, steering = field.sized_for(None, conditions.mask), as_list(steer)
+        for part in steering:
+            field = part._sized(field)
         self.field, self.per_condition = field, (n := check_count("sample", "n", n, 0))
-        steering, count = checked_steering(steer, field, conditions.check("sample", field.space))
+        count = condition_count(steering, field, conditions.check("sample", field.space))
         with _solving(field, bool(steering)):
             self.conditions = field.prepared(conditions)
         self.shape = (n,) if count is None else (count, n)
@@ -167,6 +174,11 @@ class Sampler:
             return self.field.path.decode(self.solve(noise, conditions), confined=True)
         owners = torch.arange(first, first + len(noise), device="cpu") // self.per_condition
         return self.steered(self.network, noise, Tile(self.field, first, owners, conditions))
+
+    def require_room(self, count: int) -> None:
+        size = count * math.prod(self.field.space.shape) * self.dtype.itemsize
+        advice = "Use sample_chunks, or `liefm sample`."
+        require_memory("sample", size, self.field.placement.device, advice)
 
     def empty(self, count: int) -> Tensor:
         """Room for points. Those in float64 are where the frame is, as the device may have none."""

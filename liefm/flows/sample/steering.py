@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from liefm.solvers import Scheme
 Output = Callable[[Tensor, float, Conditions], Tensor]
 # (states, the latest velocity, time) -> states
 Correction = Callable[[Tensor, Tensor, float], Tensor]
+F = TypeVar("F", bound=VectorField)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Steering:
     """One entry of `sample(steer=)`. Each method's default changes nothing."""
 
     _needs_gradient = False  # of the network, in its input
+
+    def _sized(self, flow: F) -> F:
+        """The flow, resized to the length of any chain that this holds."""
+        return flow
 
     def _check(self, field: VectorField, conditions: Conditions) -> int | None:
         """Raises if it cannot steer this call. Returns how many conditions it has rows for, if any."""
@@ -66,25 +72,30 @@ def require_independent_noise(name: str, field: VectorField) -> None:
         raise ValueError(f'sample: {name} cannot steer a flow made by reflow or coupling="ot"')
 
 
-def checked_steering(
-    steer: Steering | Sequence[Steering], field: VectorField, conditions: Conditions
-) -> tuple[list[Steering], int | None]:
-    """The steering as a list, and the number of conditions that it and the call have."""
+def as_list(steer: Steering | Sequence[Steering]) -> list[Steering]:
     steering = list(steer) if isinstance(steer, Sequence) else [steer]
-    counts = {conditions.count}
     for part in steering:
         if not isinstance(part, Steering):
             raise TypeError(
                 f"sample: steer takes a Guidance, Tilt, Hold or Stochastic, or a list of them, "
                 f"got {type(part).__name__}"
             )
+    return steering
+
+
+def condition_count(
+    steering: list[Steering], field: VectorField, conditions: Conditions
+) -> int | None:
+    """Checks the steering, and returns the number of conditions that it and the call have."""
+    counts = {conditions.count}
+    for part in steering:
         if field.distilled:
             raise ValueError("sample: a distilled flow cannot be steered: use its teacher")
         counts.add(part._check(field, conditions))
     known = sorted(count for count in counts if count is not None)
     if len(known) > 1:
         raise ValueError(f"sample: the conditions and the steering differ in their rows: {known}")
-    return steering, known[0] if known else None
+    return known[0] if known else None
 
 
 class SteeredSolver:
@@ -145,7 +156,7 @@ class SteeredSolver:
             return path.generator(x, velocity)
 
         for start, end in pairwise(times):
-            x = self.scheme.solve(direction, path.move, x, (start, end))
+            x = self.scheme.solve(direction, path.mover(self.scheme), x, (start, end))
             for correct in filter(None, corrections):
                 x = correct(x, velocity, end)
         return x

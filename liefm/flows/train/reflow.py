@@ -36,6 +36,7 @@ def straightness(
 ) -> float:
     """How far the sampler's velocities are from each path's own chord, as a share of the chords'
     mean square. It is 0 if every path is one straight line or exponential curve."""
+    flow = flow.sized_for(None, mask)
     sampler = _sampler(flow, check_count("straightness", "n", n), Conditions(context, mask), seed)
     path, times = flow.path, sampler.times
     error = length = 0.0
@@ -78,6 +79,7 @@ def reflow(
     distill = distill if distill is None else check_count("reflow", "distill", distill)
     if distill and distill > MOST_DISTILLED_STEPS:
         raise ValueError(f"reflow: distill must be at most {MOST_DISTILLED_STEPS}, got {distill}")
+    flow = flow.sized_for(None, mask)
     sampler = _sampler(flow, pairs, Conditions(context, mask), seed)
     shape = (2, sampler.total, flow.path.size)
     require_memory(
