@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,7 @@ def test_info(run):
 
 def test_reproduce(run, folder, monkeypatch):
     sample = Board.sample
+    monkeypatch.setattr("liefm.paper.reproduce.MLP", partial(liefm.MLP, width=16))
     monkeypatch.setattr(Board, "sample", lambda board, n, seed: sample(board, min(n, 1000), seed))
     results = run("reproduce --steps 2 --out paper")["results"]
     assert len(results) == 6

@@ -168,7 +168,7 @@ def density(
     require_picture(path, space)
     rows = check_count(call, "rows", rows)
     layout = _layout(call, space, Layout.from_notes(flow.notes) if labels is None else labels)
-    if isinstance(context, Tensor) and context.dim() == 1:
+    if isinstance(context, Tensor) and context.dim() == 1 and context.is_floating_point():
         context = context[None]
     if context is not None and len(flow.sample(1, seed=0, context=context)) > 1:
         raise ValueError(f"{call}: context must have one row. Draw each row into an ax of its own")
