@@ -119,9 +119,35 @@ def test_poses_show_their_positions(ax):
     ids=str,
 )
 def test_other_spaces(space, panels, ax):
-    flow = small(space, width=8)
+    flow = randomised(small(space, width=8), 0.1)
     figure = plot.density(flow, rows=2, ax=ax, data=flow.sample(5, 1))
     assert sum(a.has_data() and a.get_label() != "<colorbar>" for a in figure.axes) == panels
+
+
+def test_spaces_of_any_dimension():
+    def labels(space, points):
+        figure = plot.samples(space, points, ax=Figure().add_subplot())
+        return [a.get_xlabel() for a in figure.axes if a.get_xlabel()], figure
+
+    x = sphere.uniform(40, dtype=torch.float64)
+    assert labels(liefm.SPD(2), torch.diag_embed(x[:, :2].exp()))[0] == ["m00", "m01", "m11"]
+    assert labels(liefm.SO(3), so3.uniform(40))[0] == ["direction of the z axis"]
+    lines = torch.nn.functional.normalize(x[:, :2, None].abs())
+    up, down = (labels(liefm.Grassmann(2, 1), sign * lines)[1] for sign in (1, -1))
+    assert [a.get_xlim() for a in up.axes] == [a.get_xlim() for a in down.axes]
+    with pytest.raises(ValueError, match=r"Stiefel\(20, 3\) has 60 numbers"):
+        labels(liefm.Stiefel(20, 3), None)
+
+
+def test_a_symmetric_mode_looks_the_same_in_any_representative(ax):
+    cube = so3.modulo("O")
+    mode = so3.retract(so3.uniform(), 0.02 * torch.randn(48, 3)).double()
+    plot.samples(cube, mode @ cube.symmetries.repeat(2, 1, 1), ax=ax)
+    (dots,) = ax.collections
+    places, turns = torch.tensor(dots.get_offsets().data), np.radians(dots.get_array().data)
+    together = (torch.cdist(places, places) < 0.05).numpy()
+    assert len(places) == 48 * 6
+    assert np.cos(4 * (turns[:, None] - turns))[together].min() > 0.7
 
 
 def test_awkward_points(ax):

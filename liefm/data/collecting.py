@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from liefm.data.forms import Form
 from liefm.data.points import float32_holds, on_space, repaired
 from liefm.data.rows import Batch
-from liefm.data.units import ANGLES_OPTION, Column
-from liefm.geometry import Space
+from liefm.data.selection import Selection
+from liefm.data.units import ANGLES_OPTION
 from liefm.geometry.base import ROUNDED
 
 
@@ -26,10 +25,9 @@ class LeftOut:
 class Collector:
     """`place` is what a message calls a row's place in the file: "line" or "row"."""
 
-    def __init__(
-        self, space: Space, form: Form, columns: list[Column], dtype: torch.dtype | None, place: str
-    ) -> None:
-        self.space, self.form, self.columns = space, form, columns
+    def __init__(self, selection: Selection, dtype: torch.dtype | None, place: str) -> None:
+        self.space = selection.collected_as
+        self.form, self.columns = selection.form, selection.columns
         self.dtype, self.place = dtype, place
         self.count, self.without_coordinates, self.bad = 0, LeftOut(), LeftOut()
         self._points: list[Tensor] = []

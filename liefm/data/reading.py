@@ -20,11 +20,12 @@ from liefm.data.forms import forms_of
 from liefm.data.header import find_table
 from liefm.data.layout import Layout, require_fit
 from liefm.data.rows import Batch, Rows
+from liefm.data.selection import Selection
 from liefm.data.spaces import KINDS, space_named, written_as
 from liefm.data.table import Table
 from liefm.data.units import Column, measured
 from liefm.files import FilePath
-from liefm.geometry import Euclidean, Space, se2, se3, so3, sphere
+from liefm.geometry import Space, se2, se3, so3, sphere
 from liefm.spaces.sized import Sized
 
 _SKIP_OPTION = "--skip-bad-rows (skip_bad_rows=True in Python)"
@@ -58,6 +59,7 @@ class Dataset:
 
 def _find_table(start: str, space: Space | None, names: Iterable[str]) -> Table:
     """`names` are headings that the user expects. With no `space`, any others will do as well."""
+    space = None if isinstance(space, Sized) else space  # whose entries can have any names too
     known = [form for other in (sphere, se2, so3, se3) for form in forms_of(other)]
     named = {name.strip().lower() for name in names}
     named = {name for name in named if name and not name.isdecimal()}
@@ -123,6 +125,27 @@ def _context_columns(table: Table, context: str | Sequence[str]) -> list[int]:
     return indices
 
 
+def _select(
+    space: Space | str,
+    table: Table,
+    columns: str | None,
+    angles: str | None,
+    euler: str | None,
+    taken: Sequence[int],
+    layout: Layout | None,
+) -> Selection:
+    fixed = _fixed_space(space)
+    if fixed is None:
+        return vectors.choose(space, table, columns, angles, taken, layout)
+    if layout:
+        require_fit("read", layout, fixed)
+    if isinstance(fixed, Sized):
+        choice = vectors.choose_entries(fixed, table, columns, taken)
+    else:
+        choice = choose(written_as(fixed), table, columns, euler, taken)
+    return Selection(fixed, choice.form, measured(table, choice, angles))
+
+
 def read_dataset(
     path: FilePath,
     space: Space | str,
@@ -155,54 +178,41 @@ def read_dataset(
     _check_options(space, angles, euler)
     space = space_named(space) if isinstance(space, str) else space
     file, fixed = Path(path), _fixed_space(space)
-    shown = fixed and written_as(fixed)
-    if fixed and layout:
-        require_fit("read", layout, fixed)
-    is_array = file.suffix.lower() == ".npy"
+    written, is_array = fixed and written_as(fixed), file.suffix.lower() == ".npy"
     try:
         with closing(text.blocks(file)) as blocks:
             if is_array:
-                array, table = arrays.open_array(file, shown)
+                array, table = arrays.open_array(file, written)
             else:
                 items = [item.rpartition("=")[2] for item in (columns or "").split(",")]
                 expected = layout.names if layout and not columns else items
-                named = None if isinstance(shown, Sized) else shown
-                table = _find_table(start := next(blocks, "\n"), named, expected)
+                table = _find_table(start := next(blocks, "\n"), written, expected)
             taken = _context_columns(table, context)
-            if fixed:
-                if isinstance(fixed, Sized):
-                    choice = vectors.choose_entries(fixed, table, columns, taken)
-                else:
-                    choice = choose(written_as(fixed), table, columns, euler, taken)
-                form, own, holder = choice.form, measured(table, choice, angles), fixed
-            else:
-                chosen = vectors.choose(space, table, columns, angles, taken, layout)
-                # Angles are wrapped only at the end, once the file's own range has been seen.
-                form, own, holder = chosen.form, chosen.columns, Euclidean(chosen.space.dim)
-            indices = [column.index for column in own]
+            selection = _select(space, table, columns, angles, euler, taken, layout)
+            indices = [column.index for column in selection.columns]
             if set(taken) & set(indices):
                 raise ValueError(f"{_CONTEXT_OPTION} names a column of the points themselves")
             labels = tuple(map(table.label, taken))
             if is_array:
-                batches = arrays.batches(array, [*indices, *taken], len(own))
+                batches = arrays.batches(array, [*indices, *taken], len(indices))
             else:
-                rows = Rows(table, own, list(map(Column, taken, labels)))
+                rows = Rows(table, selection.columns, list(map(Column, taken, labels)))
                 batches = rows.batches(chain([start], blocks))
-            found = Collector(holder, form, own, dtype, "row" if is_array else "line")
+            found = Collector(selection, dtype, "row" if is_array else "line")
             _collect(found, batches, skip_bad_rows)
-            points = found.points()
+            points, layout = selection.finish(table, found.points())
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from None
     _warn_of_left_out(file, found)
     return Dataset(
-        points if fixed else chosen.space.normalize(points),
-        found.context(),
-        labels,
-        _summary(table, found, labels),
-        found.without_coordinates.count,
-        found.bad.count,
-        fixed or chosen.space,
-        None if fixed else chosen.layout(table, points),
+        points=points,
+        context=found.context(),
+        context_names=labels,
+        summary=_summary(table, found, labels),
+        rows_without_coordinates=found.without_coordinates.count,
+        bad_rows=found.bad.count,
+        space=selection.space,
+        layout=layout,
     )
 
 

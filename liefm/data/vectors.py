@@ -1,21 +1,23 @@
-"""Chooses columns that can have any names and any number: those of a torus, of Euclidean space, or
-the entries of a point of a space of any dimension."""
+"""Chooses columns that can have any names and any number.
+
+Those are the coordinates of a torus or of Euclidean space, and the entries of a point of a space
+of any dimension.
+"""
 
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
-
-from torch import Tensor
 
 from liefm.data.cells import number
 from liefm.data.choice import OPTION, Choice, by_name
 from liefm.data.columns import position
 from liefm.data.forms import Form, forms_of, point_names
-from liefm.data.layout import FULL_TURN, Layout, range_starts, require_fit
+from liefm.data.layout import FULL_TURN, Layout, require_fit
 from liefm.data.names import DEGREES, RADIANS, name_of, without_unit, words
+from liefm.data.selection import Selection
 from liefm.data.spaces import KINDS
 from liefm.data.table import Table
 from liefm.data.units import ANGLES_OPTION, Column, measured
@@ -31,22 +33,6 @@ _NO_ANGLE = re.compile(r"time\b.*|timestamp|t|step|model|res(?:i|id|idue)? ?(?:n
 _ENOUGH_ROWS = 20  # to judge a column by its numbers
 # As radians this would be seven turns, so a file that names no unit must be in degrees.
 _SURELY_DEGREES = 45
-
-
-@dataclass(frozen=True)
-class Vectors:
-    """The columns that hold a point's coordinates, and what the file calls them."""
-
-    space: Space
-    names: tuple[str, ...]
-    form: Form
-    columns: list[Column]
-
-    def layout(self, table: Table, unwrapped: Tensor) -> Layout:
-        units = tuple(column.unit for column in self.columns if self.form.angles)
-        starts = range_starts(unwrapped, units) if units else ()
-        positions = tuple(column.index for column in self.columns)
-        return Layout(self.names, units, starts, positions, table.width)
 
 
 def _by_option(table: Table, option: str) -> list[tuple[int, str]]:
@@ -80,7 +66,7 @@ def _as_before(table: Table, before: Layout) -> list[int] | None:
             return [headings.index(name) for name in names]
     if tuple(table.headings[: len(names)]) == before.names:
         return list(range(len(names)))
-    # Names that the first file had are of no use to a space that only numbers its coordinates.
+    # If a real earlier file shares only some of its headings, this one probably lacks a column.
     if before.positions and set(names) & set(headings):
         raise ValueError(
             f"the columns {','.join(before.names)[:200]} are needed, but found "
@@ -203,7 +189,7 @@ def choose(
     angles: str | None,
     taken: Sequence[int],
     before: Layout | None,
-) -> Vectors:
+) -> Selection:
     """By the user's option, or else as in the file of `before`, or else by what the columns hold.
 
     The columns in `taken` hold something else.
@@ -216,6 +202,7 @@ def choose(
     if option:
         chosen = _by_option(table, option)
     else:
+        # With no earlier file, a space of known size looks for the names that `write` gives.
         known = before or (None if isinstance(space, str) else Layout(point_names(space)))
         indices = known and _as_before(table, known)
         chosen = [(i, "") for i in indices or _by_content(table, kind is Torus, size, taken)]
@@ -224,16 +211,15 @@ def choose(
 
     space = kind(len(chosen)) if isinstance(space, str) else space
     headings = [table.headings[i] if table.headings else "" for i in indices]
-    names = tuple(
-        next(filter(None, options))
-        for options in zip(given, headings, point_names(space), strict=True)
-    )
+    offered = zip(given, headings, point_names(space), strict=True)
+    names = tuple(by_user or by_file or numbered for by_user, by_file, numbered in offered)
+    # A role is what a message about a bad cell calls its column.
     roles = tuple(
-        f"column {i + 1}" + f" ({heading[:40]})" * bool(heading)
+        f"column {i + 1} ({heading[:40]})" if heading else f"column {i + 1}"
         for i, heading in zip(indices, headings, strict=True)
     )
     title = "angles" if kind is Torus else "coordinates"
     form = Form(title, roles, lambda c: c, "a coordinate is finite", roles * (kind is Torus))
     units = {role: name_of(name).unit for role, name in zip(roles, given, strict=True)}
     columns = measured(table, Choice(form, tuple(indices), units), angles)
-    return Vectors(space, names, form, _with_units(table, columns, before))
+    return Selection(space, form, _with_units(table, columns, before), names)

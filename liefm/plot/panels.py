@@ -29,7 +29,9 @@ _SHADES = LinearSegmentedColormap.from_list(
 _HUES = ListedColormap(
     0.52 + 0.38 * np.cos(2 * np.pi * (np.linspace(-0.5, 0.5, 256)[:, None] - np.arange(3) / 3))
 )
-_FEWEST_SHADED, _MOST_DOTS, _MOST_DATA, _MOST_RINGS, _MOST_ARROWS = 30, 20_000, 5000, 200, 60
+_FEWEST_SHADED = 30  # points, below which they are drawn as dots
+# How many of each kind of mark are drawn at most.
+MOST_DOTS, _MOST_DATA, _MOST_RINGS, _MOST_ARROWS = 20_000, 5000, 200, 60
 
 
 def _dot_area(count: int) -> float:
@@ -129,7 +131,7 @@ class Coloured:
             "cmap": _HUES if self.angle.periodic else "viridis",
             "norm": Normalize(self.angle.low, self.angle.high),
         }
-        x, y, angle = thinned(np.c_[places, self.angle.points], _MOST_DOTS).T
+        x, y, angle = thinned(np.c_[places, self.angle.points], MOST_DOTS).T
         area, many = _dot_area(len(x)), len(x) > 2000
         dots = ax.scatter(x, y, area, angle, linewidths=0, rasterized=many, zorder=2, **colours)
         if self.arrows:

@@ -26,7 +26,8 @@ from liefm.plot.coordinates import Cloud
 from liefm.plot.history import Losses
 from liefm.plot.panels import RANGE
 from liefm.plot.smoothing import Array
-from liefm.plot.views import Scene, has_angles, shows_whole_points, view_of
+from liefm.plot.spaces import has_angles, shows_whole_points, view_of
+from liefm.plot.views import Scene
 
 Labels = Sequence[str] | Layout | None
 
@@ -150,9 +151,10 @@ def density(
 ) -> Figure:
     """Draws a flow's density, and returns the figure.
 
-    In one or two dimensions this is `log_prob` on a grid. In more, and for a flow that has no
-    `log_prob`, each panel is a marginal density that is estimated from samples. For rotations it
-    is that of the rotated z axis. The other arguments are those of `samples`.
+    On the sphere, the half-plane and one or two angles or Euclidean coordinates, this is `log_prob`
+    on a grid. Elsewhere, and for a flow that has no `log_prob`, each panel is a marginal density
+    that is estimated from samples. For rotations it is that of the rotated z axis. The other
+    arguments are those of `samples`.
 
     Args:
         rows: How fine the picture is. It takes `2 rows^2` values of `log_prob`, or ten times as
