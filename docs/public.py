@@ -10,9 +10,8 @@ import liefm
 from liefm.flows.field import VectorField
 from liefm.flows.parts import Corruption
 from liefm.flows.paths.frame import Frame
-from liefm.flows.train.loop import History
 from liefm.fusion.function import FusedFunction
-from liefm.geometry import Space
+from liefm.geometry import Space, Torus
 
 _MODULES = ["data", "plot", "interop", "interop.roma", "interop.pytorch3d"]
 # What public calls return, under the names that the manual gives it. None means all its members.
@@ -23,7 +22,7 @@ _RETURNED = {
     "FusedFunction": (FusedFunction, ["jacobians"]),
     "Corruption": (Corruption, None),
     "Frame": (Frame, ["set"]),
-    "History": (History, None),
+    "Torus": (Torus, None),
 }
 # The members of these base classes serve other parts of liefm.
 _INTERNAL = (VectorField,)

@@ -117,7 +117,11 @@ def _prepare(
 def midpoint_step(
     field: Field, x: Tensor, t: Time, dt: Time, group: HomogeneousSpace | None = None
 ) -> Tensor:
-    """One explicit midpoint step. `t` and `dt` are floats, or tensors with one time a row."""
+    """The state at `t + dt`, by one explicit midpoint step from x at time t. It has x's shape.
+
+    `field` and `group` are as in `integrate`. `t` and `dt` are floats, or tensors (B,) with a time
+    for each row of x.
+    """
     return _midpoint(*_prepare("midpoint_step", field, x, group), x, (t, t + dt / 2), dt)
 
 
@@ -131,10 +135,22 @@ def integrate(
     t1: Time = 1.0,
     group: HomogeneousSpace | None = None,
 ) -> Tensor:
-    """The state at `t1`, after `steps` equal steps of "euler", "midpoint" or "rk4" from `t0`.
+    """Solves an ODE in equal steps, and returns the state at `t1`, in the shape of x0.
 
-    `field(x, t)` gets a 0-dim `t`. With a group, x is a matrix and the field gives body-frame
-    coordinates.
+    Args:
+        field: The velocity, called as `field(x, t)` with a 0-dim t.
+        x0: The state at `t0`: any tensor or, with a `group`, its elements (..., *shape).
+        steps: How many steps to take.
+        method: "euler", "midpoint" or "rk4".
+        t0: The first time.
+        t1: The last time, which may be the earlier one.
+        group: If given, the field gives what `group.retract` takes, which on a group is body-frame
+            coordinates (..., dim). The state then stays on the group.
+
+    Example:
+        >>> spin = torch.tensor([0.0, 0.0, 1.0])
+        >>> so3.log(liefm.integrate(lambda g, t: t * spin, so3.identity(), steps=4, group=so3))
+        tensor([0.0000, 0.0000, 0.5000])
     """
     check_count("integrate", "steps", steps)
     times = [t0 + (t1 - t0) * (i / steps) for i in range(steps)]

@@ -39,6 +39,9 @@ class Euclidean(Space):
 class Product(Space):
     """Several spaces together. A point holds a point of each, flattened and side by side.
 
+    Attributes:
+        factors: Those spaces.
+
     Example:
         >>> space = liefm.Product(so3, liefm.Euclidean(2))
         >>> x = space.pack(so3.uniform(5), torch.zeros(2))
@@ -94,7 +97,17 @@ class Product(Space):
 
 
 class Power(Space):
-    """`count` copies of a space, with points (..., count, *space.shape)."""
+    """`count` copies of a space, with points (..., count, *space.shape).
+
+    Attributes:
+        factor: The space.
+        count: The number of copies.
+
+    Example:
+        >>> chain = liefm.Power(se3, 128)
+        >>> chain.shape, chain.dim
+        ((128, 4, 4), 768)
+    """
 
     def __init__(self, space: Space, count: int) -> None:
         if not isinstance(space, Space):

@@ -15,10 +15,20 @@ from liefm.geometry.base import ROUNDED, HomogeneousSpace
 
 
 class Pushforward(Distribution):
-    """The law of `exp(v)` for v from `base`, which has `space.dim` coordinates.
+    """The law of `exp(v)` on a group or space, for coordinates v from another law.
 
-    On a quotient, exp is at the base point. The density has exp's Jacobian, and adds up the
-    coordinates that name one point, to `turns` full turns each way.
+    It is a `torch.distributions.Distribution` of points (..., *space.shape). Its density includes
+    the Jacobian of `exp`, and adds up all the coordinates that name one point.
+
+    Args:
+        base: The law of v, with `space.dim` coordinates.
+        space: A group, or a homogeneous space, where `exp` is taken at the base point.
+        turns: How many full turns each way that sum covers.
+
+    Example:
+        >>> law = liefm.Pushforward(torch.distributions.Normal(torch.zeros(3), 1.5), so3)
+        >>> law.log_prob(law.sample((100,))).shape
+        torch.Size([100])
     """
 
     arg_constraints = {}
