@@ -13,6 +13,7 @@ import liefm
 from liefm import Euclidean, Product, half_plane, se2, so2, so3, sphere
 from liefm.flows.compiled import cpu
 from liefm.flows.paths.choice import path_for
+from liefm.flows.train.smoothing import kernel_estimate
 from liefm.kernels import backend
 from liefm.nn.grid.lookup import PRIMES, lookup, plain_lookup
 
@@ -147,3 +148,30 @@ def test_it_is_saved_and_loaded(tmp_path):
     flow.save(tmp_path / "flow.safetensors")
     loaded = liefm.load(tmp_path / "flow.safetensors")
     assert torch.equal(loaded.sample(9, seed=0), flow.sample(9, seed=0))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_the_default_flow_takes_the_weights_of_a_fourier_network(assign):
+    """That was the default on every space, so saved `state_dict`s hold it."""
+    old = randomised(liefm.Flow(sphere, model=liefm.FourierMLP(3)).adapt(blobs(sphere, 99)))
+    flow = liefm.Flow(sphere)
+    optimiser = torch.optim.SGD(flow.parameters(), 0.1)
+    flow.load_state_dict(copy.deepcopy(old.state_dict()), assign=assign)
+    assert torch.equal(flow.sample(9, 2, 0), old.sample(9, 2, 0))
+    flow.loss(blobs(sphere, 99)).backward()
+    optimiser.step()
+    assert torch.equal(flow.sample(9, 2, 0), old.sample(9, 2, 0)) == assign
+
+
+@pytest.mark.parametrize("space", [sphere, so3, liefm.torus(2)], ids=str)
+def test_steadied_targets_have_the_same_mean_and_less_variance(space):
+    points, flow = space.uniform(300), liefm.Flow(space)
+    path, states, rows = flow.path, flow.encode(points), torch.zeros(100_000, dtype=torch.long)
+    x1, kernels = kernel_estimate(flow, states, 1.0)(path, states[rows], rows)
+    x0, t = flow.draw_noise(len(rows)), torch.full((len(rows),), 0.97)
+    (x, plain), steady = path.interpolate(x0, x1, t), kernels.steadied(path, x0, x1, t)[1]
+    toward = torch.nn.functional.normalize(path.offset(x, states[rows]), dim=1)
+    pulls = [(target * toward).sum(1).mean() for target in (plain, steady)]
+    assert pulls[0] > 0.1
+    assert_close(*pulls, atol=0.015, rtol=0)
+    assert steady.square().mean() < 0.5 * plain.square().mean()

@@ -10,15 +10,17 @@ from torch import Tensor, nn
 
 from liefm.checks import check_choice, check_count
 from liefm.flows.conditions import Conditions, Context, map_tensors, tensors_in
+from liefm.flows.paths.centred import CentredPowerPath
 from liefm.flows.paths.choice import METHODS, path_for
 from liefm.flows.paths.frame import Frame, Freedom, is_on
 from liefm.flows.paths.given_noise import GivenNoise
 from liefm.flows.paths.power import PowerPath
 from liefm.flows.paths.product import ProductPath
+from liefm.flows.paths.warped import Warped
 from liefm.flows.schedule import Schedule
 from liefm.geometry.base import Space, Time
+from liefm.nn.default import default_network
 from liefm.nn.inference import FusedNetwork
-from liefm.nn.networks import default_network
 from liefm.nn.traits import Traits, check_context_size, declared, traits_of
 
 # (features, time, conditions) -> output
@@ -73,9 +75,12 @@ class VectorField(nn.Module):
         # The path's sizes decide the network, whose traits then decide the path's frames.
         sizes = path_for(space, method, noise, warp=warp)
         self.method, features = sizes.name, sizes.features
+        self._has_default_network = model is None
         if model is None:
             outputs = features if prediction == "endpoint" else sizes.outputs
-            model = default_network(features, outputs, check_count("Flow", "context", context, 0))
+            context = check_count("Flow", "context", context, 0)
+            dimension = sizes.directions if sizes.why_no_density() else space.dim
+            model = default_network(features, outputs, context, dimension, prediction)
         self.model, traits = model, traits_of(model, features)
         self.encoder, self.context_size = encoder, traits.context or 0
         if traits.features not in (None, features):
@@ -103,6 +108,12 @@ class VectorField(nn.Module):
         self.context_frame = (
             Frame(context, Freedom(separate=True)).to(self.placement) if context else None
         )
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the network gives the velocity of its path's curves, with nothing in between."""
+        changed = any(isinstance(part, Warped | CentredPowerPath) for part in self.path.modules())
+        return self.prediction == "velocity" and not changed
 
     @property
     def takes_any_length(self) -> bool:

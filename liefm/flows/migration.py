@@ -11,6 +11,8 @@ from liefm.flows.field import VectorField
 from liefm.flows.paths.frame import Frame
 from liefm.flows.paths.space_frames import CurvedFrame
 from liefm.geometry import Group
+from liefm.nn.default import fourier_network
+from liefm.nn.grid.network import GridMLP
 
 _FLAGS = "_extra_state"  # where version 1 kept what was not a buffer
 
@@ -57,8 +59,24 @@ def _cleared(frame: Frame, name: str) -> dict[str, Tensor]:
     return blank.state_dict(prefix=f"{name}.")
 
 
+def _adopt_saved_default(field: VectorField, tensors: dict[str, Tensor], prefix: str = "") -> None:
+    """Gives a flow the Fourier network if these tensors are of one, and its own is the default grid.
+
+    The layers keep their parameters, which an optimiser may hold already.
+    """
+    grid = field.model
+    if field._has_default_network and type(grid) is GridMLP and f"{prefix}model.waves" in tensors:
+        model = fourier_network(grid.features, grid.config["outputs"], 0).to(grid.table)
+        for own, new in zip(grid.layers.parameters(), model.layers.parameters(), strict=True):
+            own.data, own.grad = new.data, None
+        for own_layer, new_layer in zip(grid.layers, model.layers, strict=True):
+            new_layer.weight, new_layer.bias = own_layer.weight, own_layer.bias
+        field.model = model.train(grid.training)
+
+
 def upgrade_tensors(field: VectorField, tensors: dict[str, Tensor], prefix: str = "") -> None:
     """Rewrites the entries under `prefix` in place, if they are of version 1."""
+    _adopt_saved_default(field, tensors, prefix)
     if prefix + _FLAGS not in tensors:
         return
     keys = [key for key in tensors if key.startswith(prefix)]

@@ -14,7 +14,6 @@ from liefm.nn.traits import Traits, check_context_size
 
 DEFAULT_RESOLUTION = 0.02
 TIME_FEATURES = 16
-_NARROWEST, _WIDEST = 256, 1024
 
 
 def time_features(left: Tensor, resolution: Tensor) -> Tensor:
@@ -153,6 +152,12 @@ class FourierMLP(MLP):
             shared_time=type(self) is FourierMLP,
         )
 
+    def _damp_waves(self, share: float) -> None:
+        """Keeps that share of the tuned waves' strength, and makes up for it in the features' own."""
+        n = self.features
+        self.gains[n:] *= share
+        self.gains[:n] *= share + (1 - share) * math.sqrt(2 * len(self.gains) / n)
+
     def prepare_for_reflow(self) -> None:
         """A straight flow decides at the start where a point ends, so it needs fine waves early."""
         self.rates /= 10
@@ -200,13 +205,3 @@ class FourierMLP(MLP):
         fast = torch.addmm(fast.to(dtype), x.to(dtype), self.waves.to(dtype)).to(x.dtype)
         angles = torch.cat([torch.addcmul(slow, x, self.slopes), fast], 1)
         return angles.sin() * gains if torch.is_grad_enabled() else angles.sin_().mul_(gains)
-
-
-def default_network(features: int, outputs: int, context: int) -> FourierMLP:
-    """A network narrower than its output cannot take the noise out of every direction, so the
-    width follows that. The weights have a seed of their own, so `fit(seed=)` alone repeats a run."""
-    width = min(max(128 * math.ceil(1.5 * outputs / 128), _NARROWEST), _WIDEST)
-    device = torch.get_default_device()
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(0)
-        return FourierMLP(features, width, outputs=outputs, context=context).to(device)

@@ -18,6 +18,8 @@ class Traits:
         context: The size of a context that the flow should centre and scale for it.
         width: The size of its widest layer, from which a tile's number of rows follows.
         learning_rate: The default of `fit`.
+        batch_size: The default of `fit`.
+        memorises: Whether it soon learns single points, so that `fit` smooths the data sooner.
         resolution: If not 0, training times and solver steps crowd toward t = 1, and `adapt` calls
             the network's `tune(shift, scale, resolution)`. Its features are then about
             `shift + scale * u`, with detail in u down to `resolution`.
@@ -30,6 +32,8 @@ class Traits:
     context: int | None = None
     width: int | None = None
     learning_rate: float = 1e-3
+    batch_size: int = 1024
+    memorises: bool = False
     resolution: float = 0.0
     separate: bool = False
     reshape: bool = False

@@ -73,7 +73,7 @@ def suits(field: VectorField) -> bool:
     return (
         type(field.model) is GridMLP
         and can_fuse(field.model, field.placement)
-        and field.prediction == "velocity"
+        and field._is_plain
         and not field.model.inputs[2]
         and field.model.config["outputs"] == field.path.outputs
         and field.path.directions <= _MOST_DIRECTIONS

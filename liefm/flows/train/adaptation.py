@@ -1,5 +1,7 @@
 """Fits a flow's frames and its network's waves to data, and tells when they do not suit other data."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from liefm.flows.train import scales
 from liefm.nn.traits import state_reader
 
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 2**22
+_TOO_FEW_FOR_WAVES = 30_000  # points. From ten times as many, the waves have their full strength
 
 ADAPT_FIRST = (
     "loss: the flow has not been adapted, and these points are too far out or too tightly clustered "
@@ -25,12 +28,17 @@ def _some(points: Tensor, conditions: Conditions) -> tuple[Tensor, Conditions]:
 
 
 @torch.no_grad()
-def adapt(field: VectorField, points: Tensor, conditions: Conditions, rounded: bool) -> None:
-    """`points` are checked and in float64. `rounded` says that they came as float32 or less."""
+def adapt(
+    field: VectorField, points: Tensor, conditions: Conditions, rounded: bool, rows: float = 0
+) -> None:
+    """`points` are checked and in float64. `rounded` says that they came as float32 or less.
+
+    `rows` is the size of the data set, if that has more than these points.
+    """
     field.framed(conditions.take(slice(1)))  # a context of the wrong size must change nothing
     if not len(points) or (conditions.mask is not None and not conditions.mask.any()):
         raise ValueError("adapt: there are no points to take the frame from")
-    points, conditions = _some(points, conditions)
+    rows, (points, conditions) = max(rows, len(points)), _some(points, conditions)
     for frame, part in field.path.framed(field.exact(points), conditions.mask):
         frame.take(part, rounded)
     if field.context_frame and (context := field.context_rows(conditions.context)) is not None:
@@ -40,7 +48,10 @@ def adapt(field: VectorField, points: Tensor, conditions: Conditions, rounded: b
         shift, scale = scales.noise_moments(field)
         resolution = scales.detail(field, field.encode(points), conditions.mask, scale)
         field.schedule.resolution.fill_(resolution)
-        state_reader(field.model, field.path.features).tune(shift, scale, resolution)
+        (reader := state_reader(field.model, field.path.features)).tune(shift, scale, resolution)
+        if field._has_default_network and field.space.dim > scales.LOW_DIMENSION:
+            # Points lie so far apart here that waves would tell each from the rest.
+            reader._damp_waves(min(max(math.log10(rows / _TOO_FEW_FOR_WAVES), 0.0), 1.0))
 
 
 def suits(field: VectorField, points: Tensor, conditions: Conditions) -> Tensor:

@@ -20,23 +20,33 @@ from liefm.flows.train.loop import History, Run
 from liefm.flows.train.objectives import Likelihood, Matching, Validation
 from liefm.flows.train.smoothing import is_shaped, kernel_estimate
 from liefm.flows.train.sources import InMemory, Source, open_sources
+from liefm.nn.traits import Traits
 
 DEFAULT_STEPS = 12_000
 _ENCODER_RATE = 1e-3  # what suits liefm's small networks would be too much for most encoders
+_MOST_DECAY = 0.1
 
 
 def _automatic_smoothing(flow: Flow, data: Source, draws: int) -> float:
-    """None while each of `count` points is seen under 100 times, and then more as it is seen more.
+    """None while each point is seen under about 100 times, and then more as it is seen more.
 
-    Round kernels stay below the kernel estimate's own width, as the network adds a blur of its own.
-    Shaped ones take their spreading back, so they can be wider.
+    Round kernels stay below the kernel estimate's own width where the network adds a blur of its
+    own. Shaped ones take their spreading back, so they can be wider.
     """
     suits = flow.traits.resolution and flow.space.dim <= scales.LOW_DIMENSION
     count = data.rows if isinstance(data, InMemory) else None
     if not suits or data.first.conditions.count is not None or not count or count < 16:
         return 0.0
-    strength = min(max(0.45 * math.log10(draws / count / 100), 0.0), 1.0)
+    decades = math.log10(draws / count / 100)
+    strength = min(max(decades - 0.15 if flow.traits.memorises else 0.45 * decades, 0.0), 1.0)
     return min(1.7 * strength, 1.3) if is_shaped(flow.space.dim) else strength
+
+
+def _weight_decay(flow: Flow, data: Source, draws: int) -> float:
+    """Where there are too many dimensions to smooth in, this keeps points from being memorised."""
+    if not (flow._has_default_network and data.rows and flow.space.dim > scales.LOW_DIMENSION):
+        return 0.0
+    return _MOST_DECAY * min(draws / data.rows / 400, 1.0)
 
 
 def _default_rate(flow: Flow, objective: str) -> float:
@@ -53,7 +63,7 @@ def fit(
     *,
     context: Context = None,
     mask: Tensor | None = None,
-    batch_size: int = 1024,
+    batch_size: int | None = None,
     learning_rate: float | None = None,
     objective: str = "matching",
     times: Any = None,
@@ -78,7 +88,8 @@ def fit(
         seed: The same seed repeats the run.
         context: A tensor, or a tree of them, with a row for each point.
         mask: (N, copies): on a power, the copies that exist.
-        batch_size: For each process. A loader has its own.
+        batch_size: For each process, by default the one in the network's `traits`. A loader has
+            its own.
         learning_rate: By default, the one in the network's `traits`.
         objective: Flow "matching", or maximum "likelihood".
         times: A law on [0, 1] to draw the training times from, such as `torch.distributions.Beta`.
@@ -100,7 +111,10 @@ def fit(
     if not isinstance(flow, Flow):
         raise TypeError(f"fit: flow must be a liefm.Flow, got {type(flow).__name__}")
     steps, seed = check_count("fit", "steps", steps), check_count("fit", "seed", seed, 0)
-    batch_size = check_count("fit", "batch_size", batch_size)
+    # A likelihood or an optimal coupling costs so much a point that a large batch saves nothing.
+    is_cheap = objective == "matching" and flow.options["coupling"] != "ot"
+    usual = flow.traits.batch_size if is_cheap else Traits.batch_size
+    batch_size = check_count("fit", "batch_size", usual if batch_size is None else batch_size)
     patience = max(1, steps // 3) if patience is None else check_count("fit", "patience", patience)
     check_choice("fit", "objective", objective, ("matching", "likelihood"))
     if flow.distilled:
@@ -120,9 +134,9 @@ def fit(
 
     data, held = open_sources(flow, points, Conditions(context, mask), validation, batch_size, seed)
     check_share("fit", context_dropout, data.has_context)
-    world = distributed.join(flow.placement.device)[1]
+    draws = steps * batch_size * distributed.join(flow.placement.device)[1]
     if smoothing is None:
-        smoothing = _automatic_smoothing(flow, data, steps * batch_size * world)
+        smoothing = _automatic_smoothing(flow, data, draws)
     elif smoothing and not isinstance(data, InMemory):
         raise ValueError("fit: smoothing needs all the points, as a tensor or an array")
 
@@ -146,7 +160,7 @@ def fit(
     if flow.adapted:
         adaptation.require_suitable(sized, first.points, first.conditions)
     else:
-        adaptation.adapt(sized, first.points, first.conditions, data.rounded)
+        adaptation.adapt(sized, first.points, first.conditions, data.rounded, data.rows or math.inf)
     if smoothing and isinstance(data, InMemory):
         data.smoothing = kernel_estimate(sized, data.states.states, smoothing)
 
@@ -154,5 +168,5 @@ def fit(
         return goal.loss(data.draw(), context_dropout)
 
     validate = Validation(goal, held, batch_size) if held else None
-    run = Run(flow, loss, steps, rate, seed, validate, patience)
+    run = Run(flow, loss, steps, rate, seed, validate, patience, _weight_decay(flow, data, draws))
     return run.run("fit", progress, checkpoints.follow(run) if checkpoints else None, callback)

@@ -19,6 +19,8 @@ from liefm.flows.randomness import seeded
 
 _CHECKS = 40  # validations in a run
 _DECAY = 0.7  # the share of the run over which the learning rate falls to 0
+_LARGEST_GRADIENT = 10.0
+_AHEAD = 100  # steps that a GPU is given before the host waits for their losses
 _AVERAGE = 30  # the averaged weights remember about the last 1/30 of the steps so far
 
 
@@ -93,6 +95,7 @@ class Run:
         seed: int,
         validate: Callable[[], Tensor] | None = None,
         patience: int | None = None,
+        weight_decay: float = 0.0,
     ) -> None:
         self.flow, self.steps, self.rate, self.seed = flow, steps, rate, seed
         self.validate, self.patience, self.device = validate, patience, flow.placement.device
@@ -104,14 +107,20 @@ class Run:
         if self.world > 1:
             self.objective = nn.parallel.DistributedDataParallel(self.objective)
         fused = self.device.type in ("cpu", "cuda") or None
-        self.optimiser = torch.optim.Adam(self.weights, rate, betas=(0.9, 0.99), fused=fused)
+        self.optimiser: Any = torch.optim.AdamW(
+            self.weights, rate, (0.9, 0.99), weight_decay=weight_decay, fused=fused
+        )
+        # A GPU is left to run ahead. Its fused optimiser stands still from a bad step on.
+        self.runs_ahead = bool(fused) and self.device.type != "cpu"
+        self._unread: list[Tensor] = []  # for each step, its loss and whether all was finite
+        self._sound = torch.ones((), dtype=torch.bool, device=self.device)
         self.average, self.best = ([p.detach().clone() for p in self.weights] for _ in range(2))
         self.best_scores = torch.empty(0)
         self.history = History()
 
     @property
     def step(self) -> int:
-        return len(self.history.losses)
+        return len(self.history.losses) + len(self._unread)
 
     def _advance(self) -> None:
         step = self.step
@@ -119,21 +128,36 @@ class Run:
             loss = self.objective()
             self.optimiser.zero_grad()
             loss.backward()
-        norm = nn.utils.clip_grad_norm_(
-            self.weights, 10.0, foreach=self.optimiser.defaults["fused"]
-        )
-        if not math.isfinite(norm) or (self.world == 1 and not math.isfinite(loss.item())):
-            raise FloatingPointError(
-                f"fit: the loss or its gradient was not finite at step {step}. The flow keeps its "
-                "last good weights; try a lower learning rate"
-            )
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=self.optimiser.defaults["fused"])
+        # Other ranks have other losses, but all have this gradient.
+        finite = (norm if self.world > 1 else norm + loss.detach()).isfinite()
+        self._sound = self._sound & finite.to(self.device)
+        self._unread.append(torch.stack([loss.detach(), self._sound.to(loss.dtype)]))
+        if self.runs_ahead:  # these are the attributes through which GradScaler does the same
+            self.optimiser.grad_scale = (norm.float() / _LARGEST_GRADIENT).clamp(min=1.0)
+            self.optimiser.found_inf = (~self._sound).float()
+        else:
+            self._read_losses()
+            if norm > _LARGEST_GRADIENT:
+                nn.utils.clip_grads_with_norm_(self.weights, _LARGEST_GRADIENT, norm)
         warm = min(1.0, (step + 1) / min(200, 1 + self.steps / 20))
         for group in self.optimiser.param_groups:
             group["lr"] = self.rate * warm * min(1.0, (1 - step / self.steps) / _DECAY)
         self.optimiser.step()
         with torch.no_grad():
             torch._foreach_lerp_(self.average, self.weights, min(1.0, _AVERAGE / (step + 1)))
-        self.history.losses.append(loss.item())
+
+    def _read_losses(self) -> None:
+        """Waits for the steps so far, and brings the history up to date."""
+        unread, self._unread = self._unread, []
+        for loss, sound in torch.stack(unread).cpu().tolist() if unread else ():
+            if not sound:
+                raise FloatingPointError(
+                    f"fit: the loss or its gradient was not finite at step {self.step}. The flow "
+                    "keeps its last good weights; try a lower learning rate"
+                )
+            self.history.losses.append(loss)
 
     @torch.no_grad()
     def _set(self, values: list[Tensor]) -> None:
@@ -184,12 +208,15 @@ class Run:
         """
         hidden = True if self.rank else None if progress is None else not progress
         bar = tqdm(desc=label, total=self.steps, initial=self.step, disable=hidden, leave=False)
-        interval = max(50, self.steps // _CHECKS)
+        interval = max(_AHEAD if self.runs_ahead else 50, self.steps // _CHECKS)
         try:
             with bar, _training(self.flow), _deferred_interrupt() as pressed:
                 while self.step < self.steps and not self.history.stopped_early:
                     self._advance()
-                    if self.step % interval == 0 or self.step == self.steps:
+                    due = self.step % interval == 0 or self.step == self.steps
+                    if due or callback or pressed or len(self._unread) == _AHEAD:
+                        self._read_losses()
+                    if due:
                         self._check()
                         bar.set_postfix(
                             loss=f"{sum(self.history.losses[-50:]) / min(50, self.step):.4f}"
@@ -209,6 +236,7 @@ class Run:
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Everything, besides the flow itself, that the rest of the run depends on."""
+        self._read_losses()
         tensors = {
             "best_scores": self.best_scores,
             "losses": torch.tensor(self.history.losses, dtype=torch.float64),

@@ -61,7 +61,10 @@ class Matching(Objective):
             t = flow.draw_times(rows)
         else:
             t = flow.rounded(self.times.sample((rows,)).view(rows))
-        return flow.errors(x0, batch.states, t, batch.conditions)
+        if not batch.kernels or batch.conditions.mask is not None:
+            return flow.errors(x0, batch.states, t, batch.conditions)
+        x, target = batch.kernels.steadied(flow.path, x0, batch.states, t)
+        return (flow.output(flow.call_model, x, t, batch.conditions) - target).square().mean(-1)
 
 
 class Likelihood(Objective):
@@ -89,6 +92,7 @@ class Validation:
         batch = replace(batch, conditions=batch.flow.encoded(batch.conditions))
         rows = self.held.rows or len(self.held.first)
         repeats = self.objective.repeats(rows, batch.flow.path.copies)
-        tiles = torch.arange(len(batch)).repeat(repeats).split(max(self.batch_size, 64))
+        order = torch.arange(len(batch), device=batch.states.device).repeat(repeats)
+        tiles = order.split(max(self.batch_size, 64))
         errors = [self.objective.errors(batch.take(tile)) for tile in tiles]
         return torch.cat(errors).view(repeats, -1).mean(0)

@@ -1,13 +1,14 @@
 """A kernel estimate to train on in place of few points, which a network would memorise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
+from liefm.flows.paths.base import Path
 from liefm.flows.train import scales
 
 _SHAPING = 8  # neighbours for each dimension, whose spread gives a kernel its shape
@@ -16,29 +17,82 @@ _THINNEST = 0.01  # a kernel's least width, beside its greatest
 
 
 @dataclass(frozen=True)
+class Kernels:
+    """The normal kernels that a batch was drawn from, one for each state.
+
+    A state lies `width * shape @ (z + pull)` from its centre, and `inverse` undoes `shape`.
+    """
+
+    centres: Tensor
+    width: Tensor
+    inverse: Tensor | None
+    pull: Tensor | float
+
+    def _log_prob(self, path: Path, x1: Tensor) -> Tensor:
+        z = path.offset(self.centres, x1) / self.width
+        z = z if self.inverse is None else (self.inverse * z.unsqueeze(-2)).sum(-1)
+        return (z - self.pull).square().sum(-1) / -2
+
+    def steadied(self, path: Path, x0: Tensor, x1: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        """`path.interpolate`, with a target that has the same mean and far less variance.
+
+        Another pair passes the same state at the same time, the other way. The target is the mean
+        of the two velocities, weighted by how likely each end is. Once less noise remains than a
+        kernel is wide they nearly cancel, where one alone would be pure noise to learn.
+        """
+        x, v = path.interpolate(x0, x1, t)
+        odds = self._log_prob(path, x1) - self._log_prob(
+            path, path.perturb(x, (t - 1)[:, None] * v)
+        )
+        return x, v * (odds / 2).tanh().nan_to_num(1.0).unsqueeze(-1)
+
+
+@dataclass(frozen=True)
 class Smoothing:
     """Each point's kernel is a mixture of normals: `widths` is (components, points).
 
     `shapes` (points, n, n) stretches them, or is None where they are round. A kernel's variance
     spreads the data, and moving it by half that variance times the log-density's slope, `uphill`,
-    takes the spreading back.
+    takes the spreading back. `mirrors` says whether `Kernels.steadied` holds for the flow.
     """
 
     widths: Tensor
     weights: Tensor
     shapes: Tensor | None
+    inverses: Tensor | None
     uphill: Tensor | None
+    mirrors: bool
 
-    def __call__(self, field: VectorField, states: Tensor, rows: Tensor) -> Tensor:
-        width = self.widths[torch.multinomial(self.weights, len(rows), replacement=True), rows]
-        step, width = (
-            states.new_empty(len(states), field.path.outputs).normal_(),
-            width.unsqueeze(1),
-        )
-        if self.shapes is not None and self.uphill is not None:
+    def __call__(self, path: Path, states: Tensor, rows: Tensor) -> tuple[Tensor, Kernels | None]:
+        """A draw from the kernels of these rows, whose `states` they are."""
+        share = states.new_empty(len(rows)).uniform_()
+        component = torch.bucketize(share, self.weights[:-1].cumsum(0))
+        width = self.widths[component, rows].unsqueeze(1)
+        step = states.new_empty(len(states), path.outputs).normal_()
+        kernels = Kernels(states, width, None, 0.0)
+        if self.shapes is not None and self.inverses is not None and self.uphill is not None:
             pull = (width * self.uphill[rows] / 2).renorm(2, 0, _MOST_PULL)
-            step = (self.shapes[rows] @ (step + pull).unsqueeze(-1)).squeeze(-1)
-        return field.path.perturb(states, step * width)
+            step = (self.shapes[rows] * (step + pull).unsqueeze(-2)).sum(-1)
+            kernels = replace(kernels, inverse=self.inverses[rows], pull=pull)
+        return path.perturb(states, step * width), kernels if self.mirrors else None
+
+
+def _mirrors(field: VectorField, states: Tensor) -> bool:
+    """Whether a curve run the other way is a curve too, as a geodesic is on a symmetric space, and
+    starts from noise that is just as likely. Both are found by trial."""
+    path, x1 = field.path, states[scales.some_rows(len(states), 256)]
+    if field.has_given_noise or not field._is_plain or field.options["coupling"] == "ot":
+        return False
+    z = torch.randn(len(x1), path.normals, generator=torch.Generator().manual_seed(0), device="cpu")
+    x0, t = path.start(z.to(x1)), torch.linspace(0.1, 0.9, len(x1)).to(x1)
+    x, v = path.interpolate(x0, x1, t)
+    start, end = (path.perturb(x, share[:, None] * v) for share in (t, t - 1))
+    try:
+        alike = (path.start_log_prob(start) - path.start_log_prob(x0)).abs() < 1e-3
+    except ValueError:  # a space of the user's own need not know its volume
+        return False
+    opposite = (path.interpolate(start, end, t)[1] + v).norm(dim=1) < 1e-2
+    return bool((alike & opposite).float().mean() > 0.98)
 
 
 def is_shaped(dim: int) -> bool:
@@ -97,4 +151,4 @@ def kernel_estimate(field: VectorField, states: Tensor, strength: float) -> Smoo
     score, weights = torch.cat(scores), states.new_ones(len(widths))
     for _ in range(100):  # expectation-maximisation
         weights = (score + weights.log()).softmax(1).mean(0)
-    return Smoothing(widths * strength, weights, shapes, uphill)
+    return Smoothing(widths * strength, weights, shapes, inverses, uphill, _mirrors(field, states))

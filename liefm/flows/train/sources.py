@@ -28,7 +28,7 @@ from liefm.flows.train.batches import (
     from_numpy,
     joined,
 )
-from liefm.flows.train.smoothing import Smoothing
+from liefm.flows.train.smoothing import Kernels, Smoothing
 
 _MOST_HELD_OUT = 2048
 # Of data that is not in memory, about this much is read to take the frame from.
@@ -42,6 +42,7 @@ class States:
     flow: Flow
     states: Tensor
     conditions: Conditions
+    kernels: Kernels | None = None  # that the states were drawn from
 
     @staticmethod
     def of(flow: Flow, batch: Batch) -> "States":
@@ -136,7 +137,8 @@ class InMemory(Source):
         batch = data.take(rows)
         if self.smoothing is None:
             return batch
-        return replace(batch, states=self.smoothing(data.flow, batch.states, rows))
+        states, kernels = self.smoothing(data.flow.path, batch.states, rows)
+        return replace(batch, states=states, kernels=kernels)
 
     def everything(self) -> list[States]:
         return [self.states]

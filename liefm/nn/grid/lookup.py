@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from liefm.kernels import backend, extension
+from liefm.kernels import backend, extension, memory
 from liefm.nn.dense import uses_triton
 from liefm.nn.grid import native
 
@@ -54,6 +54,13 @@ def needs_plain_backward(cotangent: Tensor) -> bool:
     return torch.is_grad_enabled() or not extension.unwatched(cotangent)
 
 
+def _zeros_like(x: Tensor) -> Tensor:
+    """New pages from the system would cost a table more than its lookups do."""
+    if not x.is_cpu or x.nbytes < 2**18:
+        return torch.zeros_like(x)
+    return memory.empty(tuple(x.shape), x.dtype, x.nbytes).zero_()
+
+
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernels: Any, *operands: Tensor) -> Tensor:
@@ -76,8 +83,7 @@ class _Lookup(torch.autograd.Function):
             of_x, of_table = pull(g)
         else:
             of_x, of_table = (
-                torch.zeros_like(a) if want else None
-                for a, want in zip((x, table), wanted, strict=True)
+                _zeros_like(a) if want else None for a, want in zip((x, table), wanted, strict=True)
             )
             ctx.kernels.look_back(operands, g.contiguous(), of_table, of_x)
         return None, of_x, None, None, of_table

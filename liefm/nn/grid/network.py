@@ -14,8 +14,8 @@ from liefm.nn.linear import is_plain
 from liefm.nn.networks import DEFAULT_RESOLUTION, MLP, TIME_FEATURES, time_features
 
 _LEVELS = 22  # each has cells half as wide as the last, down to the finest resolution
-_CELL = 2.0  # the width of the cells that are read most, beside the noise that remains
-_GAIN = 10.0  # a row is seldom read, so it has to learn faster than a weight
+_CELL = 6.0  # the width of the cells that are read most, beside the noise that remains
+_GAIN = 5.0  # a row is seldom read, so it has to learn faster than a weight
 _RATIO = 2.0
 _SHARPEN = 3.0
 
@@ -57,7 +57,7 @@ class GridMLP(MLP):
         *,
         outputs: int | None = None,
         context: int = 0,
-        cells: int = 2**16,
+        cells: int = 2**18,
     ) -> None:
         cells = check_count("GridMLP", "cells", cells)
         if cells & (cells - 1) or cells > 2**28:
@@ -73,6 +73,9 @@ class GridMLP(MLP):
             self.traits,
             context=self.inputs[2],
             resolution=DEFAULT_RESOLUTION,
+            learning_rate=min(1e-2, 2 * self.traits.learning_rate),
+            batch_size=4096,
+            memorises=True,
             reshape=True,
             shared_time=type(self) is GridMLP,
         )
