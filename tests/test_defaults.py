@@ -30,7 +30,7 @@ def test_samples_match_the_data(space, shape):
 @pytest.mark.parametrize(("scale", "excess"), [(0.5, 0.2), (1.0, 0.2), (2.5, 0.8)])
 def test_the_exponential_of_a_normal_on_sl2(scale, excess):
     flow, law = liefm.Flow(sl2), liefm.Pushforward(Normal(torch.zeros(3).double(), scale), sl2)
-    liefm.fit(flow, law.sample((5000,)).float(), 400, batch_size=128)
+    liefm.fit(flow, law.sample((5000,)).float(), 300, batch_size=128)
     assert sl2.contains(flow.sample(2000, 10, seed=0)).all()
     test = law.sample((256,))
     assert abs((law.log_prob(test) - flow.log_prob(test, steps=12)).mean()) < excess

@@ -285,10 +285,12 @@ def test_smoothing_keeps_thin_data_thin_and_does_not_spread_it():
     points = torch.randn(3000, 4)
     points[:, 0] = points[:, 0].sign() + 0.02 * torch.randn(3000)
     flow = liefm.Flow(Euclidean(4), frame=False)
-    smoothed = kernel_estimate(flow, points, 0.6)(flow, points, torch.arange(3000))
+    smoothed = kernel_estimate(flow, points, 0.6)(flow.path, points, torch.arange(3000))[0]
     across, along = (smoothed - points)[:, :2].abs().median(0).values
     assert across < 0.01 < 0.05 < along
     wide, rows = kernel_estimate(flow, points, 1.1), torch.arange(3000)
     unmoved = dataclasses.replace(wide, uphill=0 * wide.uphill)
-    spreads = [(kernel(flow, points, rows)[:, 1:].std() - 1).abs() for kernel in (wide, unmoved)]
+    spreads = [
+        (kernel(flow.path, points, rows)[0][:, 1:].std() - 1).abs() for kernel in (wide, unmoved)
+    ]
     assert spreads[0] < spreads[1] / 2

@@ -12,6 +12,7 @@ from liefm.checks import check_choice, check_count
 from liefm.flows.conditions import Conditions, Context, map_tensors, tensors_in
 from liefm.flows.paths.centred import CentredPowerPath
 from liefm.flows.paths.choice import METHODS, path_for
+from liefm.flows.paths.curved import OnSL2
 from liefm.flows.paths.frame import Frame, Freedom, is_on
 from liefm.flows.paths.given_noise import GivenNoise
 from liefm.flows.paths.power import PowerPath
@@ -80,7 +81,10 @@ class VectorField(nn.Module):
             outputs = features if prediction == "endpoint" else sizes.outputs
             context = check_count("Flow", "context", context, 0)
             dimension = sizes.directions if sizes.why_no_density() else space.dim
-            model = default_network(features, outputs, context, dimension, prediction)
+            # An endpoint needs the place itself to many digits, where a grid holds small changes.
+            # On SL(2), a narrow network loses the tails of widely spread data.
+            may_grid = prediction == "velocity" and not isinstance(sizes, OnSL2)
+            model = default_network(features, outputs, context, dimension if may_grid else None)
         self.model, traits = model, traits_of(model, features)
         self.encoder, self.context_size = encoder, traits.context or 0
         if traits.features not in (None, features):

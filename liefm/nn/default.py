@@ -28,9 +28,8 @@ def fourier_network(features: int, outputs: int, context: int) -> MLP:
     return _seeded(lambda: FourierMLP(features, width, outputs=outputs, context=context))
 
 
-def default_network(features: int, outputs: int, context: int, dim: int, prediction: str) -> MLP:
-    """A grid holds one field, so it does not suit a context. It holds that field's small changes
-    from place to place, where an endpoint would need the place itself to many digits."""
-    if dim > _GRID_DIMENSIONS or features > _GRID_FEATURES or context or prediction != "velocity":
+def default_network(features: int, outputs: int, context: int, dim: int | None) -> MLP:
+    """A grid where the states have a `dim` that suits one. It holds one field, so not with a context."""
+    if dim is None or dim > _GRID_DIMENSIONS or features > _GRID_FEATURES or context:
         return fourier_network(features, outputs, context)
     return _seeded(lambda: GridMLP(features, outputs=outputs))

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -81,9 +81,6 @@ class Tracer:
         entries = [[self.trace.value(x) for x in np.ravel(a)] for a in operands]
         return np.array(results_of(recording, *entries))
 
-    def move(self, x: Any, v: Any, h: Any) -> Any:
-        return self.apply(self.path.move, x, v, h)
-
     def _network(self, stage: int, features: Array, tangents: Sequence[Any] = ()) -> Array:
         """(1 + tangents, outputs): the network's outputs, and their derivative along each tangent."""
         count, operand = 1 + len(tangents), OUTPUTS + len(self.calls)
@@ -108,7 +105,7 @@ class Tracer:
         if path.basis(like.expand(1, path.size)) is not None:
             basis = self.apply(path.basis, x).reshape(-1, path.directions)  # type: ignore[arg-type]
         nudge = np.array([trace.node("variable", len(trace)) for _ in basis])  # 0 in the end
-        moved = self.move(x, nudge @ basis, 1.0)
+        moved = self.apply(path.move, x, nudge @ basis, 1.0)
         tangents = self._derivatives(nudge, self.apply(path.observe, moved))
         outputs = self._network(stage, self.apply(path.observe, x), tangents)
         v = self.apply(path.generator, x, outputs[0])
@@ -133,12 +130,13 @@ def step_program(path: Path, scheme: Scheme, with_divergence: bool) -> Program:
     """It carries the state; then any field and divergence there; and last the divergence's integral."""
     tracer, stages = Tracer(path), range(len(scheme.nodes))
     x, (dt,) = tracer.inputs(CARRIED, path.size), tracer.inputs(LENGTH, 1)
+    move: Any = partial(tracer.apply, path.mover(scheme))
     if not with_divergence:
-        return tracer.program(list(scheme.step(tracer.field, tracer.move, x, stages, dt)))  # type: ignore[arg-type]
+        return tracer.program(list(scheme.step(tracer.field, move, x, stages, dt)))  # type: ignore[arg-type]
     *kept, integral = tracer.inputs(CARRIED, path.directions + 2 if scheme.halfway else 1, len(x))
     first = (np.array(kept[:-1]), kept[-1]) if kept else None
     x, last, gain = step_with_integral(
-        scheme, tracer.field, tracer.probe, tracer.move, x, first, stages, dt
+        scheme, tracer.field, tracer.probe, move, x, first, stages, dt
     )
     return tracer.program([*x, *([*last[0], last[1]] if last else []), integral + gain])
 
