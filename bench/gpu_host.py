@@ -10,10 +10,11 @@ import timeit
 
 import torch
 import triton
+from torch.utils.dlpack import DLDeviceType
 from triton.backends.compiler import GPUTarget
 
 from liefm import at, so2, so3
-from liefm.kernels import backend
+from liefm.kernels import _native, backend, private
 
 LAUNCHES = []
 
@@ -75,12 +76,13 @@ def time():
         "so3.act, broadcast": lambda: so3.act(one, v),
         "so3.retract": lambda: so3.retract(g, v, 0.5),
         "so3.log, indexed": lambda: so3.log(at(g, index)),
-        "allocating the result alone": lambda: v.new_empty(64, 3, 3, dtype=v.dtype),
     }.items():
         call()
         print(f"{name}: {min(timeit.repeat(call, number=1000, repeat=20)) * 1e3:.2f}")
 
 
 if __name__ == "__main__":
+    # The CPU's allocator stands in for CUDA's, and `int()` says that device 0 is the current one.
+    _native.connect_gpu(private.empty_strided_cpu, int, DLDeviceType.kDLCPU)
     with backend.use("triton"):
         count() if "--count" in sys.argv else time()

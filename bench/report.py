@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 KEYS = ["op", "backward", "dtype", "layout", "size"]
 OURS = ("liefm", "liefm-avx2", "liefm-1-thread", "copy")
 NEAR_FLOOR = 1.3
+LABELS = {"torch": "matrix_exp", "copy": "copy floor"}
 
 
 def load(path):
@@ -40,6 +41,7 @@ def op_rows(frame, gpu):
             dict(zip(KEYS, key, strict=True)),
             row.drop(list(OURS), errors="ignore").dropna(),
         )
+        ratio_to_any = rivals.min() / row["liefm"]
         if case["size"] <= 64:  # that target is against PyTorch peers
             rivals = rivals.drop(["jaxlie", "scipy"], errors="ignore")
         best = rivals.min() if len(rivals) else float("nan")
@@ -58,6 +60,7 @@ def op_rows(frame, gpu):
             }
             | {"ratio": ratio, "of_floor": floor, "score": score, "avx2_ratio": best / avx2}
             | {"avx2_score": max(NEAR_FLOOR * row["copy"] / avx2, 2 * best / avx2 / target)}
+            | {"ratio_to_any": ratio_to_any}
             | {"two_threads": row.get("liefm-1-thread", float("nan")) / row["liefm"]}
         )
     return pd.DataFrame(rows).sort_values("score")
@@ -143,7 +146,7 @@ def plot(frame, path):
     figure.supylabel("elements a second")
     figure.legend(
         lines.values(),
-        [{"torch": "matrix_exp", "copy": "copy floor"}.get(n, n) for n in lines],
+        [LABELS.get(n, n).replace("by_entry", "by hand").replace("-", ", ") for n in lines],
         loc="outside right center",
     )
     figure.savefig(path, dpi=110)

@@ -60,13 +60,13 @@ def _contenders(case, scope, cuda):
         skip |= scope == "main" and compiled and library in ("kornia", "pypose")
         if scope in ("main", "standard"):
             # Eager rivals only show at small sizes, and kornia and pypose compile slowly.
-            slow = not compiled and library != "jaxlie"
+            slow = not compiled and library not in ("jaxlie", "by_entry")
             rivals = any(c for _, c in peers.available(case.op))
             skip |= (
                 slow
                 and rivals
                 and case.size > 65_537
-                and (case.op not in CORE[:2] or case.size == HUGE)
+                and (case.op not in CORE[:2] or case.size == HUGE or scope == "main")
             )
             skip |= (
                 compiled

@@ -166,7 +166,7 @@ class Call {
     Number& number = layout.views[i].number;
     number = signature.backward ? layout.views[j].number : result;
     if (summed && is_half(number)) number = Number::float32;
-    nb::object output = torch.empty(first, on_cpu, shape, int(end - shape), number, operands[i].tensor);
+    nb::object output = torch.empty(first, on_cpu, device, shape, int(end - shape), number, operands[i].tensor);
     if (summed) Torch::method(torch.zero, output);
     return output;
   }

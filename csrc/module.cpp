@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <map>
 
 #include "call.h"
 #include "instruction_sets.h"
@@ -87,6 +88,7 @@ class Kernel {
   nb::object step;
   Signature signature;
   std::vector<std::array<const Version*, 2>> versions;  // for each of `sets`: float32, float64
+  std::map<std::string, nb::object> shortcuts;          // to Triton's binaries, by `binary_key`
 
   static bool needs_autograd(const Call& call) {
     for (int i = 0; i < call.layout.inputs; ++i) {
@@ -119,36 +121,63 @@ class Kernel {
     return view.row_major && layout.steps_evenly(view, view.entries) ? packed : strided;
   }
 
-  // The patterns decide the kernel's source. `traits` is all else that Triton compiles into it: each
-  // pointer's type, and whether it is a multiple of 16.
-  void hand_over(const Call& call) const {
+  // All that decides which binary Triton runs: the patterns, the rank, the device, and each pointer's
+  // type and whether it is a multiple of 16.
+  static std::string binary_key(const Call& call, const char* patterns) {
     const Layout& layout = call.layout;
     const auto is_aligned = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; };
-    PerOperand<char> patterns(layout.operands), traits(layout.operands);
-    nb::list arguments;
+    std::string key{char(layout.rank), char(call.device.device_id)};
     for (int i = 0; i < layout.operands; ++i) {
       const View& view = layout.views[i];
-      patterns[i] = char(pattern_of(call, i));
-      const bool is_pointer = patterns[i] != unused && patterns[i] != number;
-      traits[i] = is_pointer ? char(int(view.number) << 3 | is_aligned(view.data) << 2 |
-                                    is_aligned(view.index.data) << 1 | view.index.is_64)
-                             : 0;
-      if (patterns[i] != unused) arguments.append(call.operands[i].object);
-      if (patterns[i] == indexed) arguments.append(call.operands[i].index_object);
+      key += patterns[i];
+      if (patterns[i] == unused || patterns[i] == number) continue;
+      key += char(int(view.number) << 3 | is_aligned(view.data) << 2 | is_aligned(view.index.data) << 1 | view.index.is_64);
     }
-    arguments.append(layout.count);
-    for (int d = 0; d < layout.rank - 1; ++d) arguments.append(layout.sizes[d]);
+    return key;
+  }
+
+  // The count, and then the arguments of the Triton function.
+  static std::vector<nb::object> arguments_of(const Call& call, const char* patterns) {
+    const Layout& layout = call.layout;
+    std::vector<nb::object> arguments;
+    arguments.reserve(32);
+    const auto add = [&](int64_t value) { arguments.push_back(nb::int_(value)); };
+    add(layout.count);
+    for (int i = 0; i < layout.operands; ++i) {
+      if (patterns[i] != unused) arguments.push_back(call.operands[i].object);
+      if (patterns[i] == indexed) arguments.push_back(call.operands[i].index_object);
+    }
+    add(layout.count);
+    for (int d = 0; d < layout.rank - 1; ++d) add(layout.sizes[d]);
     for (int i = 0; i < layout.operands; ++i) {
       const View& view = layout.views[i];
       if (patterns[i] != strided && patterns[i] != summed && patterns[i] != indexed) continue;
-      for (int d = 0; d < layout.rank; ++d) arguments.append(view.strides[d]);
-      for (size_t d = 0; d < view.element->size(); ++d) arguments.append(view.element_strides[d]);
+      for (int d = 0; d < layout.rank; ++d) add(view.strides[d]);
+      for (size_t d = 0; d < view.element->size(); ++d) add(view.element_strides[d]);
       if (patterns[i] != indexed) continue;
-      arguments.append(view.index.rows);
-      arguments.append(view.index.row_stride);
+      add(view.index.rows);
+      add(view.index.row_stride);
     }
-    launch_triton(step, call.is_double, nb::bytes(&patterns[0], layout.operands), layout.rank,
-                  nb::bytes(&traits[0], layout.operands), call.device.device_id, layout.count, arguments);
+    return arguments;
+  }
+
+  void hand_over(const Call& call) {
+    const Layout& layout = call.layout;
+    PerOperand<char> patterns(layout.operands);
+    for (int i = 0; i < layout.operands; ++i) patterns[i] = char(pattern_of(call, i));
+    const std::vector<nb::object> arguments = arguments_of(call, patterns);
+    const std::string key = binary_key(call, patterns);
+    if (const auto found = shortcuts.find(key); found != shortcuts.end()) {
+      const nb::object shortcut = found->second;  // another thread may replace it meanwhile
+      static_assert(sizeof(nb::object) == sizeof(PyObject*));
+      const auto* given = reinterpret_cast<PyObject* const*>(arguments.data());
+      if (Torch::checked(PyObject_Vectorcall(shortcut.ptr(), given, arguments.size(), nullptr)).is(Py_True)) return;
+    }
+    nb::list listed;
+    for (size_t k = 1; k < arguments.size(); ++k) listed.append(arguments[k]);
+    const nb::object shortcut = launch_triton(step, call.is_double, nb::bytes(&patterns[0], layout.operands), layout.rank,
+                                              call.device.device_id, layout.count, listed);
+    if (!shortcut.is_none()) shortcuts[key] = shortcut;
   }
 };
 
@@ -178,7 +207,10 @@ void connect(nb::handle module, nb::handle indexed_type, nb::handle empty_stride
            word("to"),
            word("table"),
            word("index"),
-           keep(nb::make_tuple(word("dtype")))};
+           keep(nb::make_tuple(word("dtype"))),
+           {},
+           {},
+           0};
   questions = watch_questions.release();
   switches = watch_switches.release();
   parallel_for = reinterpret_cast<ParallelFor>(parallel_for_address);
@@ -194,6 +226,11 @@ NB_MODULE(_native, m) {
   nb::set_leak_warnings(false);  // torch's dispatcher holds the kernels until the process ends
   m.def("connect", &connect, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
         nb::arg());
+  m.def("connect_gpu", [](nb::handle empty_strided, nb::handle current_device, int device_type) {
+    torch.gpu_type = device_type;
+    torch.empty_strided_gpu = empty_strided.inc_ref();
+    torch.current_gpu = current_device.inc_ref();
+  });
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const NamedSet& set : sets) names.push_back(set.name);

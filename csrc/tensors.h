@@ -48,6 +48,8 @@ struct Torch {
   nb::handle dtypes[5];  // by `Number`
   nb::handle tensor_type, parameter_type, indexed_type, empty_strided_cpu, empty_large, is_grad_enabled;
   nb::handle is_neg, storage_offset, requires_grad, new_empty, zero, to, table, index, dtype_keyword;
+  nb::handle empty_strided_gpu, current_gpu;
+  int gpu_type;  // DLPack's number for the devices that those two serve, or 0
 
   // False for tensors with no plain memory: sparse, meta, batched, lazily negated or lazily zero.
   bool describe(nb::handle object, Tensor& out) const {
@@ -76,8 +78,16 @@ struct Torch {
     return checked(PyObject_CallMethodOneArg(tensor.ptr(), to.ptr(), dtypes[int(number)].ptr()));
   }
 
+  // The allocator that torch's compiler calls, if it serves this device. On a GPU it serves the current one.
+  nb::handle quick_allocator(bool on_cpu, nb::dlpack::device device) const {
+    if (on_cpu) return empty_strided_cpu.is_none() ? nb::handle() : empty_strided_cpu;
+    const bool serves = device.device_type == gpu_type && nb::cast<int>(current_gpu()) == device.device_id;
+    return serves ? empty_strided_gpu : nb::handle();
+  }
+
   // A contiguous tensor on the device of `like`, which `out` then describes.
-  nb::object empty(nb::handle like, bool on_cpu, const int64_t* shape, int rank, Number number, Tensor& out) const {
+  nb::object empty(nb::handle like, bool on_cpu, nb::dlpack::device device, const int64_t* shape, int rank, Number number,
+                   Tensor& out) const {
     int64_t strides[max_rank];
     uint64_t stride = 1;
     for (int d = rank - 1; d >= 0; stride *= std::max<int64_t>(shape[d--], 1)) strides[d] = int64_t(stride);
@@ -88,10 +98,10 @@ struct Torch {
     nb::object tensor;
     if (large) {
       tensor = empty_large(sizes, dtypes[int(number)], checked(PyLong_FromDouble(bytes)));
-    } else if (on_cpu && !empty_strided_cpu.is_none()) {
+    } else if (const nb::handle allocator = quick_allocator(on_cpu, device)) {
       const nb::object steps = tuple(strides, rank);
       PyObject* arguments[] = {sizes.ptr(), steps.ptr(), dtypes[int(number)].ptr()};
-      tensor = checked(PyObject_Vectorcall(empty_strided_cpu.ptr(), arguments, 3, nullptr));
+      tensor = checked(PyObject_Vectorcall(allocator.ptr(), arguments, 3, nullptr));
     } else {
       // torch reads sizes a microsecond faster when they are separate arguments.
       PyObject* arguments[max_rank + 2] = {like.ptr(), sizes.ptr()};

@@ -26,7 +26,7 @@ def _device_for(name):
         pytest.importorskip("triton")
         if (name == "cuda") != CUDA:
             pytest.skip("Triton runs on a GPU if there is one, and in its interpreter if not")
-        if not CUDA:
+        if os.environ.get("TRITON_INTERPRET"):
             importlib.import_module("interpreter").hasten()
     elif name != "torch" and name not in backend.instruction_sets():
         pytest.skip(f"this processor has no {name}")

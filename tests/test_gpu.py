@@ -172,6 +172,7 @@ def test_deterministic_mode_sums_without_atomics(gpu, monkeypatch):
     sources, jit = [], launcher.jit
     monkeypatch.setattr(launcher, "jit", lambda name, text: sources.append(text) or jit(name, text))
     launcher._kernel.cache_clear()
+    monkeypatch.setattr(launcher, "tuning", Tuning())  # so that no binary is launched directly
     torch.use_deterministic_algorithms(True)
     try:
         assert_close(catalog.values_and_gradients("so3.act", inputs), want)

@@ -10,9 +10,12 @@ def connect(
     questions: tuple[Callable[[], Any], ...],
     switches: tuple[tuple[ModuleType, str, object], ...],
     parallel_for_address: int,
-    launch_triton: Callable[..., None],
+    launch_triton: Callable[..., Any],
     compile_body: Callable[..., int],
     /,
+) -> None: ...
+def connect_gpu(
+    empty_strided: Callable[..., Any], current_device: Callable[[], int], dlpack_type: int, /
 ) -> None: ...
 def instruction_sets() -> list[str]: ...
 def choose(index: int, /) -> None: ...

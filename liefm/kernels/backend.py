@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.utils.dlpack import DLDeviceType
 
 from liefm.kernels import _native, gpu, jit, memory, private
 from liefm.kernels.indexed import Indexed
@@ -57,4 +58,6 @@ _native.connect(
     gpu.launch,
     jit.compile_body,
 )
+if private.empty_strided_gpu and private.current_gpu:
+    _native.connect_gpu(private.empty_strided_gpu, private.current_gpu, DLDeviceType.kDLCUDA)
 _choose(os.environ.get("LIEFM_BACKEND") or instruction_sets()[0])

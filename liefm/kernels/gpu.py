@@ -14,6 +14,7 @@ from liefm.codegen.triton import Pattern, Tuning, Variant, source
 from liefm.formulas.scalar import DOUBLE, SINGLE
 
 tuning = Tuning()
+_NARROW = 2**31 - 2**16  # the most elements whose blocks 32 bits can count
 
 
 def jit(name: str, text: str) -> Any:
@@ -46,24 +47,24 @@ def supported(options: dict[str, Any]) -> dict[str, Any]:
     return {k: x for k, x in options.items() if not (torch.version.hip and k == "maxnreg")}
 
 
-# (blocks, arguments) -> whether it launched the kernel.
-Shortcut = Callable[[int, list[Any]], bool]
+def _shortcut(compiled: Any, device: int) -> Callable[..., bool]:
+    """A function of the count and the arguments that launches this binary, or else gives False.
 
-
-def _shortcut(compiled: Any, device: int) -> Shortcut:
-    """Triton's own call works out again which binary to use, which takes longer than all else."""
+    Triton's own call works out again which binary to use, which takes longer than all else.
+    """
     from triton import knobs
     from triton.runtime import driver
 
     run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
     device_now, stream_of = driver.active.get_current_device, driver.active.get_current_stream
-    hooks = knobs.runtime
+    hooks, made_for, block = knobs.runtime, tuning, tuning.block
 
-    def launch(blocks: int, arguments: list[Any]) -> bool:
+    def launch(count: int, *arguments: Any) -> bool:
         profiling = getattr(hooks.launch_enter_hook, "calls", hooks.launch_enter_hook)
-        if profiling or device_now() != device:
+        if profiling or tuning is not made_for or count > _NARROW or device_now() != device:
             return False
-        run(blocks, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments)
+        blocks, stream = (count + block - 1) // block, stream_of(device)
+        run(blocks, 1, 1, stream, function, metadata, None, None, None, *arguments, block)
         return True
 
     return launch
@@ -72,11 +73,10 @@ def _shortcut(compiled: Any, device: int) -> Shortcut:
 @cache
 def _kernel(
     step: Pass, double: bool, patterns: bytes, rank: int, wide: bool, tuning: Tuning
-) -> tuple[Any, dict[str, Any], dict[tuple[bytes, int], Shortcut]]:
-    """The function, its options, and a shortcut to each binary that Triton has made of it."""
+) -> tuple[Any, dict[str, Any]]:
     precision = DOUBLE if double else SINGLE
     variant = Variant(step, precision, tuple(map(Pattern, patterns)), rank, wide, tuning)
-    return jit(step.symbol, source(variant)), supported(variant.options()), {}
+    return jit(step.symbol, source(variant)), supported(variant.options())
 
 
 def launch(
@@ -84,20 +84,17 @@ def launch(
     double: bool,
     patterns: bytes,
     rank: int,
-    traits: bytes,
     device: int,
     count: int,
     arguments: list[Any],
-) -> None:
-    """Queues one kernel on the operands' device and its current stream. The caller is C++."""
-    block = tuning.block
-    function, options, shortcuts = _kernel(
-        step, double, patterns, rank, count + block >= 2**31, tuning
-    )
-    blocks, shortcut = (count + block - 1) // block, shortcuts.get((traits, device))
-    arguments.append(block)
-    if shortcut and shortcut(blocks, arguments):
-        return
+) -> Callable[..., bool] | None:
+    """Queues one kernel on the operands' device and its current stream.
+
+    The caller is C++, which keeps the result for later calls that need the same binary.
+    """
+    block, wide = tuning.block, count > _NARROW
+    function, options = _kernel(step, double, patterns, rank, wide, tuning)
     with on_device_of(next(x for x in arguments if isinstance(x, Tensor))):
-        if compiled := function[(blocks,)](*arguments, **options):  # the interpreter gives None
-            shortcuts[traits, device] = _shortcut(compiled, device)
+        compiled = function[((count + block - 1) // block,)](*arguments, block, **options)
+        # The interpreter has no binary.
+        return _shortcut(compiled, device) if compiled and not wide else None

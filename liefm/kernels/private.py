@@ -35,6 +35,8 @@ def find_all(*paths: str) -> list[Any]:
 
 
 empty_strided_cpu = _find("_C._dynamo.guards._empty_strided_cpu")
+empty_strided_gpu = _find("_C._dynamo.guards._empty_strided_cuda")
+current_gpu = _find("_C._cuda_getDevice") if torch.version.cuda else None
 storage_users = _find("_C._storage_Use_Count")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 allow_function_in_transforms = _find("_functorch.utils.enable_single_level_autograd_function")
