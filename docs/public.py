@@ -10,6 +10,7 @@ import liefm
 from liefm.flows.field import VectorField
 from liefm.flows.parts import Corruption
 from liefm.flows.paths.frame import Frame
+from liefm.flows.train.loop import History
 from liefm.fusion.function import FusedFunction
 from liefm.geometry import Space, Torus
 
@@ -22,6 +23,7 @@ _RETURNED = {
     "FusedFunction": (FusedFunction, ["jacobians"]),
     "Corruption": (Corruption, None),
     "Frame": (Frame, ["set"]),
+    "History": (History, None),
     "Torus": (Torus, None),
 }
 # The members of these base classes serve other parts of liefm.

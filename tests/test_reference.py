@@ -60,11 +60,7 @@ def public_names(space):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_completion_lists_only_what_the_manual_has(name):
-    manual = "".join(
-        (ROOT / "docs" / page).read_text()
-        for page in ("ops.md", "spaces.md")
-        if (ROOT / "docs" / page).exists()
-    )
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("ops.md", "spaces.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     assert not public_names(BUILT_IN[name]) - words
 

@@ -26,7 +26,14 @@ _AVERAGE = 30  # the averaged weights remember about the last 1/30 of the steps 
 
 @dataclass
 class History:
-    """`losses` has one entry a step, and `validation` one (step, loss) a check."""
+    """What `fit` returns, and `plot.losses` draws.
+
+    Attributes:
+        losses: The training loss of each step.
+        validation: The step and the validation loss of each check.
+        best_step: The step whose averaged weights the flow keeps, or 0 if there was no check.
+        stopped_early: Whether the run ended before its last step.
+    """
 
     losses: list[float] = field(default_factory=list)
     validation: list[tuple[int, float]] = field(default_factory=list)

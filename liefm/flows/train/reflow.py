@@ -34,8 +34,11 @@ def straightness(
     context: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> float:
-    """How far the sampler's velocities are from each path's own chord, as a share of the chords'
-    mean square. It is 0 if every path is one straight line or exponential curve."""
+    """How curved the flow's paths are: 0 if each is one straight line or exponential curve.
+
+    It is the mean squared difference between the velocity along a path and that of the path's
+    chord, as a share of the chords' mean square. It is measured on the paths of `sample(n)`.
+    """
     flow = flow.sized_for(None, mask)
     sampler = _sampler(flow, check_count("straightness", "n", n), Conditions(context, mask), seed)
     path, times = flow.path, sampler.times
@@ -70,8 +73,18 @@ def reflow(
 ) -> Flow:
     """A new flow with straighter paths, trained on `pairs` of this one's noises and samples.
 
-    With `distill=k` it is then trained, for as many steps again, to reach those samples in exactly k
-    Euler steps. A conditional flow needs the contexts or masks to straighten it for.
+    Args:
+        flow: The teacher, which is not changed.
+        steps: Of the optimiser.
+        seed: The same seed repeats the run.
+        distill: If k, the new flow is then trained for as many steps again, to reach those samples
+            in exactly k Euler steps. It then has no density.
+        pairs: How many to draw, for each row of context or mask.
+        context: For a conditional flow, the rows of context to straighten it for.
+        mask: On a power, the masks to straighten it for.
+        batch_size: As in `fit`.
+        learning_rate: As in `fit`.
+        progress: As in `fit`.
     """
     steps, pairs = check_count("reflow", "steps", steps), check_count("reflow", "pairs", pairs)
     seed = check_count("reflow", "seed", seed, 0)
