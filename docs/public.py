@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 import liefm
+from liefm.flows.base import FlowBase
 from liefm.flows.field import VectorField
 from liefm.flows.parts import Corruption
 from liefm.flows.paths.frame import Frame
@@ -26,8 +27,9 @@ _RETURNED = {
     "History": (History, None),
     "Torus": (Torus, None),
 }
-# The members of these base classes serve other parts of liefm.
-_INTERNAL = (VectorField,)
+# The members of these base classes serve other parts of liefm, but for these few.
+_INTERNAL = (FlowBase, VectorField)
+_OF_A_FLOW = {"adapted", "distilled", "frame", "point_dtype", "resized"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def _entry(name: str, value: object, only: list[str] | None = None) -> Entry:
     kind = value if inspect.isclass(value) else type(value)
     names = {name for base in _own_bases(kind) for name in vars(base)}
     names |= set(getattr(kind, "__dataclass_fields__", ())) | set(vars(value))
+    names |= _OF_A_FLOW if issubclass(kind, FlowBase) else set()
     if kind.__module__.startswith("liefm.nn") and hasattr(kind, "forward"):
         only = ["forward"]  # a network's other members serve flows
     public = only or sorted(name for name in names if name[0].islower())

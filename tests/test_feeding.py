@@ -152,7 +152,7 @@ def test_bad_data():
     points = sphere.uniform(8)
     for data, options, error, message in (
         ([], {}, ValueError, "has no points"),
-        ("points.csv", {}, TypeError, "a Dataset or a DataLoader, got str"),
+        ("points.csv", {}, TypeError, "Dataset or a DataLoader, got <class 'str'>"),
         ([{"x": points[0]}], {}, TypeError, r"got the keys \['x'\]"),
         (iter([points]), {}, ValueError, "ran out"),
         (DataLoader(2 * points, 4), {}, ValueError, "not points of sphere"),

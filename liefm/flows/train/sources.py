@@ -227,6 +227,7 @@ class Streamed(Source):
 
 
 def _source(flow: Flow, data: Any, conditions: Conditions, batch_size: int) -> Source:
+    data = data.to_numpy() if hasattr(data, "to_numpy") else data  # a table is indexed by column
     if isinstance(data, Tensor | np.ndarray):
         parts = from_numpy((data, conditions.context, conditions.mask))
         return InMemory(flow, batch_size, Batch(parts[0], Conditions(*parts[1:])))
@@ -247,7 +248,7 @@ def _source(flow: Flow, data: Any, conditions: Conditions, batch_size: int) -> S
     if isinstance(data, Iterable) and not isinstance(data, str | dict):
         return Streamed(flow, batch_size, data)
     raise TypeError(
-        f"fit: points must be a tensor, an array, a Dataset or a DataLoader, got {type(data).__name__}"
+        f"fit: points must be a tensor, an array, a torch Dataset or a DataLoader, got {type(data)}"
     )
 
 
