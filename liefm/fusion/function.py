@@ -50,6 +50,8 @@ class FusedFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         plan, results = self._run((), args, kwargs)
+        if plan.is_plain:
+            return results
         return plan.outputs(results if plan.count > 1 else (results,))
 
     def jacobians(

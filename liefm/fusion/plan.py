@@ -80,6 +80,8 @@ class Plan:
         self._is_lone = recording.structure.is_leaf()
         self._is_tuple = recording.structure == pytree.tree_structure((0,) * self.count)
         self._all_floats = all(dtype.is_floating_point for dtype in recording.dtypes)
+        # Whether the op's result is the function's, as it stands.
+        self.is_plain = self._all_floats and (self._is_tuple if self.count > 1 else self._is_lone)
 
     def shaped(self, leaves: tuple[Any, ...]) -> Any:
         """One thing for each output, in the function's own tuple, list or dict."""
