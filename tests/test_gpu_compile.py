@@ -17,15 +17,12 @@ pytest.importorskip("triton")
 BENCH = Path(__file__).parents[1] / "bench"
 
 # Between them these have every operation and every way to load and store, in both precisions.
-# The last two need the most registers of all.
+# The last needs the most registers of all.
 CHOSEN = [
     *("sl2_log_backward:32:80", "so3_from_6d:32:90", "se2_contains:32:80", "se3_log:32:90"),
     *("sl2_log_backward:64:90", "so3_from_6d:64:80", "so3_contains:64:90", "so2_exp:64:80"),
-    *("se3_interpolate_backward:64:80", "se3_normalize_backward:64:90"),
+    *("se3_normalize_backward:64:90", "se3_interpolate_backward:64:80"),
 ]
-
-# This one needs two more than the 255 registers that a thread can have.
-SPILLING = {"kernel": "se3_interpolate_backward", "bits": 64, "arch": 80}
 
 
 def compiled(*arguments):
@@ -45,9 +42,7 @@ def output_of(script, *arguments):
 
 def check_ops(rows):
     assert {row["arch"] for row in rows} == {80, 90}
-    known = [row for row in rows if row.items() >= SPILLING.items()]
-    assert [row for row in rows if row["spilled"] > (8 if row in known else 0)] == []
-    assert [row for row in rows if row["shared"] > 48 * 1024] == []
+    assert [row for row in rows if row["spilled"] or row["shared"] > 48 * 1024] == []
     # float32 division and square root must be the correctly rounded ones.
     assert not any(row["approximate"] for row in rows)
 

@@ -36,9 +36,12 @@ def _polynomial_slope(x: Real, coefficients: tuple[float, ...]) -> list[Real]:
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
     if len(coefficients) < 9:
         return _by_horner(x, coefficients)
-    # Each of Horner's steps waits for the one before it, so two chains take half as long as one.
-    even, odd = _by_horner(x * x, coefficients[2::2]), _by_horner(x * x, coefficients[1::2])
-    return coefficients[0] + x * (odd + x * even)
+    # Each of Horner's steps waits for the one before it, so taking terms in pairs halves the wait.
+    # Pairing neighbours, and not all even and all odd terms, keeps an alternating series accurate.
+    total: Real = 0.0
+    for n in reversed(range(1, len(coefficients), 2)):
+        total = total * (x * x) + _by_horner(x, coefficients[n : n + 2])
+    return coefficients[0] + x * total
 
 
 def _by_horner(x: Real, coefficients: tuple[float, ...]) -> Real:
