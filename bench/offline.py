@@ -1,6 +1,7 @@
 """Compiles the Triton kernels for sm_80 and sm_90 with no GPU, and reports on the machine code.
 
-python bench/offline.py {ops FAMILY | chosen KERNEL... | patterns | fused | layouts | networks} [--json]
+python bench/offline.py {ops FAMILY | chosen KERNEL... | patterns | fused | layouts | networks
+                         | flows SPACE:{fp16,fp32}:{80,90}...} [--json]
 """
 
 import argparse
@@ -16,12 +17,17 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+import liefm
 from liefm import fuse, se3
 from liefm.codegen.program import PASSES, Pass, is_prebuilt
 from liefm.codegen.triton import Pattern, Tuning, Variant, source
+from liefm.flows.compiled import gpu as whole
+from liefm.flows.sample import triton_normals
 from liefm.formulas.scalar import DOUBLE, SINGLE
 from liefm.kernels import gpu
 from liefm.nn import triton_layers
+from liefm.nn.grid import triton_lookup
+from liefm.solvers import SCHEMES
 
 ARCHS = (80, 90)
 # An H100 issues about this many instructions in the time that it moves one byte.
@@ -200,7 +206,7 @@ def networks():
             )
         for width in (w for w in (32, 64, 128, 256) if w <= triton_layers.TRAJECTORY_WIDTHS[dtype]):
             types = ["*fp32", "*fp32", "*fp32", real, "*fp32", real, "*fp32", "i32", "i32"]
-            settings = triton_layers.trajectory_settings(3, width, 3, 2, dtype)
+            settings = triton_layers.trajectory_settings(3, width, 3, dtype) | {"PER_STEP": 2}
             jobs.append((triton_layers.trajectory_kernel, types, settings, 64 * 1024, width))
         for kernel, types, settings, limit, size in jobs:
             compiled, row = build(kernel, types, settings, arch)
@@ -220,10 +226,32 @@ def networks():
     return rows
 
 
+def flows(*spaces):
+    """The default flow's one kernel on these spaces, the grid's lookups, the noise and the waves."""
+    reals, grid = ["*fp32"] * 4, {"LEVELS": 22, "FEATURES": 9} | triton_lookup.SETTINGS
+    sizes, waves = ["i32"] * 3, {"FEATURES": 16, "OUTPUTS": 256} | triton_layers.WAVE_TILES
+    jobs = [
+        (triton_lookup.look_up_kernel, [*reals, "*fp32", *sizes], grid, 80),
+        (triton_lookup.look_back_kernel, [*reals, *reals[:3], *sizes], grid, 90),
+        (triton_layers.waves_kernel, [*reals, "*fp32", "*fp16", "i32"], waves, 90),
+    ]
+    noise = {"WIDTH": 11} | triton_normals.SETTINGS
+    jobs.append((triton_normals.normals_kernel, ["*fp32", "*i64", "i64", "i64"], noise, 80))
+    for name, real, arch in (space.split(":") for space in spaces):
+        path = liefm.Flow(getattr(liefm, name)).path
+        kernel = whole.kernel_of(whole.sampler_source(path, SCHEMES["midpoint"], False).text)
+        types = ["*fp32", "*i64", "*fp32", "*fp32", "*fp64", *["*fp32"] * 9]
+        types += [f"*{real}", "*fp32", f"*{real}", "i64", *sizes]
+        dtype = torch.float16 if real == "fp16" else torch.float32
+        settings = {"LEVELS": 22} | whole.settings_for(path.features, 64, 3, dtype)
+        jobs.append((kernel, types, settings, int(arch)))
+    return [build(*job)[1] for job in jobs]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "what", choices=["ops", "chosen", "patterns", "fused", "layouts", "networks"]
+        "what", choices=["ops", "chosen", "patterns", "fused", "layouts", "networks", "flows"]
     )
     parser.add_argument("names", nargs="*")
     parser.add_argument("--json", action="store_true")

@@ -1,28 +1,26 @@
-"""Model quality at default settings.
+"""Model quality at default settings, on random 80/10/10 splits.
 
-earth FILE...   test NLL on three random 80/10/10 splits, beside a kernel estimate on the same ones
-race FILE       a plain flow_matching loop for 10 minutes, and how soon liefm is as good
-boards FOLDER   checkerboards: the default flow, half precision, reflow, and a coupling flow
+earth FILE...   test NLL of points on the sphere, beside a kernel estimate on the same splits
+torsions FILE   test NLL of angles in degrees, in the last seven columns of a table with no header
+poses FILE      the share of samples over 5 cm from a path of TUM poses
+
+`mass` estimates the density's integral. `drift` is how much lower the log-density of samples is at
+the default steps than at 128 RK4 steps, in nats.
 """
 
 import argparse
 import math
-import runpy
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from report import markdown
-from test_flows import PlainMLP, peer_sampler
-from timing import median_seconds
+from scipy.spatial import KDTree
 
 import liefm
-from liefm import sphere
-from liefm.paper.boards import BOARDS
-
-CPU = torch.device("cpu")
+from liefm import se3, sphere
 
 
 def split(points, seed):
@@ -32,162 +30,103 @@ def split(points, seed):
     return points[2 * tenth :], points[:tenth], points[tenth : 2 * tenth]
 
 
-def kernel_nll(train, validation, test):
+class Kernels:
     """von Mises-Fisher kernels on the training points, with 13 widths weighted on validation."""
-    kappa = torch.logspace(-3.5, 0, 13, dtype=torch.float64) ** -2
 
-    def scores(points):
-        gap = torch.cdist(points.double(), train.double()).square() / 2
-        sums = torch.stack([(-k * gap).logsumexp(1) for k in kappa], 1)
-        return sums + (kappa / (-2 * math.pi * len(train) * torch.expm1(-2 * kappa))).log()
+    def __init__(self, train, validation):
+        self.train, self.kappa = train.double(), torch.logspace(-3.5, 0, 13).double() ** -2
+        held, self.weights = self._scores(validation), torch.ones(13)
+        for _ in range(200):
+            self.weights = (held + self.weights.log()).softmax(1).mean(0)
 
-    held, weights = scores(validation), torch.ones(13)
-    for _ in range(200):
-        weights = (held + weights.log()).softmax(1).mean(0)
-    return -(scores(test) + weights.log()).logsumexp(1).mean().item()
+    def _scores(self, points):
+        sums = []
+        for some in points.double().split(16):
+            gap = (1 - some @ self.train.T).float()
+            sums.append([(-k * gap).clamp_(min=-80).exp_().sum(1) for k in self.kappa.tolist()])
+        heights = self.kappa / (-2 * math.pi * len(self.train) * torch.expm1(-2 * self.kappa))
+        return torch.cat([torch.stack(row, 1) for row in sums]).log() + heights.log()
 
+    def log_prob(self, points):
+        return (self._scores(points) + self.weights.log()).logsumexp(1)
 
-def timed(f):
-    start = time.perf_counter()
-    return f(), time.perf_counter() - start
-
-
-def fitted_nll(parts, seed, **options):
-    (train, validation, test), flow = parts, liefm.Flow(sphere)
-    seconds = timed(lambda: liefm.fit(flow, train, seed=seed, validation=validation, **options))[1]
-    return {"liefm": -flow.log_prob(test).mean().item(), "seconds": seconds}
-
-
-def earth(*paths):
-    for path in paths:
-        splits = [split(liefm.data.read(path, sphere), seed) for seed in range(3)]
-        frame = pd.DataFrame(
-            {"kernels": kernel_nll(*parts)} | fitted_nll(parts, seed)
-            for seed, parts in enumerate(splits)
-        )
-        frame.loc["mean"] = frame.mean()
-        print(f"{Path(path).name}\n\n{markdown(frame.reset_index(names='split'))}", flush=True)
+    def sample(self, n):
+        x = self.train[torch.randint(len(self.train), (n,))]
+        kappa = self.kappa[torch.multinomial(self.weights, n, replacement=True)]
+        cosine = 1 + torch.log1p(torch.rand(n) * torch.expm1(-2 * kappa)) / kappa
+        across = torch.linalg.cross(x, torch.randn_like(x))
+        return sphere.exp(x, sphere.normalize(across) * cosine.acos().unsqueeze(1))
 
 
-def race(path, seconds=600):
-    from flow_matching.path import GeodesicProbPath
-    from flow_matching.path.scheduler import CondOTScheduler
-    from flow_matching.utils.manifolds import Sphere
-
-    torch.manual_seed(0)
-    parts, manifold, model = split(liefm.data.read(path, sphere), 0), Sphere(), liefm.MLP(3)
-    for layer in model.layers:
-        layer.reset_parameters()  # torch's own initial weights
-    plain, curves = PlainMLP(model), GeodesicProbPath(CondOTScheduler(), manifold)
-    optimiser, start, steps = torch.optim.Adam(plain.parameters()), time.perf_counter(), 0
-    while (spent := (time.perf_counter() - start) / float(seconds)) < 1:
-        optimiser.param_groups[0]["lr"] = 1e-3 * min(1.0, 2 * (1 - spent))
-        t = torch.rand(512)
-        sample = curves.sample(
-            sphere.uniform(512), parts[0][torch.randint(len(parts[0]), (512,))], t
-        )
-        loss = (
-            (manifold.proju(sample.x_t, plain(sample.x_t, t[:, None])) - sample.dx_t)
-            .square()
-            .mean()
-        )
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        steps += 1
-    # The same ODE, scored by the same solver.
-    goal = -liefm.Flow(sphere, model=model).log_prob(parts[2]).mean().item()
-    print(f"plain loop: test NLL {goal:.3f} after {steps} steps, {seconds} s", flush=True)
-    for steps in (250, 500, 1000, 2000, 4000, 8000, 12_000):
-        result = fitted_nll(parts, 0, steps=steps)
-        print(
-            f"liefm: test NLL {result['liefm']:.3f} after {steps} steps, {result['seconds']:.0f} s",
-            flush=True,
-        )
-        if result["liefm"] <= goal:
-            break
+def trained(space, train, seed, **options):
+    flow, start = liefm.Flow(space), (time.perf_counter(), time.process_time())
+    liefm.fit(flow, train, seed=seed, **options)
+    return flow, {
+        "seconds": time.perf_counter() - start[0],
+        "CPU s": time.process_time() - start[1],
+    }
 
 
-def _peer_rate(flow):
-    """Samples a second of flow_matching's solver on the same network, with 40 evaluations."""
-    x, solve = torch.randn(20_000, flow.path.size), peer_sampler(lambda x, t: flow.model(x, t), CPU)
-    onednn, liefm.nn.linear.ONEDNN = liefm.nn.linear.ONEDNN, False  # plain nn.Linear
-    seconds = min(timed(lambda: solve(x))[1] for _ in range(2))
-    liefm.nn.linear.ONEDNN = onednn
-    return len(x) / seconds
+def soundness(flow, n, steps=None, proposal=None):
+    """Without an independent `proposal`, the mass is by the flow's own forward pass."""
+    fine, forward = flow.sample_with_log_prob(n, 128, seed=0)
+    backward = flow.log_prob(fine, steps=steps)
+    drift = backward - flow.log_prob(flow.sample(n, seed=0), steps=steps)
+    ratios = (backward - forward).exp()
+    if proposal:
+        points = proposal.sample(2 * n)
+        ratios = (flow.log_prob(points) - proposal.log_prob(points)).exp()
+    error = ratios.std().item() / len(ratios) ** 0.5
+    return {"mass": ratios.mean().item(), "its error": error, "drift": drift.mean().item()}
 
 
-def boards(folder):
-    figure, rows = Figure(figsize=(10, 4), layout="constrained"), []
-    coupling = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "coupling_flow.py"))
-    for (name, board), axes in zip(BOARDS.items(), figure.subplots(1, 2, sharey=True), strict=True):
-        points, test, teacher = (
-            board.sample(1_000_000),
-            board.sample(1000, seed=1),
-            liefm.Flow(board.space),
-        )
-        seconds = timed(lambda: liefm.fit(teacher, points, 4000))[1]
-        print(f"{name}: trained in {seconds:.0f} s, test NLL {-teacher.log_prob(test).mean():.3f}")
-        straight, seconds = timed(lambda: liefm.reflow(teacher))
-        distilled, more = timed(lambda: liefm.reflow(teacher, distill=4))
-        print(f"reflow {seconds:.0f} s, with distilling {more:.0f} s")
-        print(
-            f"straightness {liefm.straightness(teacher):.4f}, after reflow {liefm.straightness(straight):.4f}"
-        )
-        runs = [
-            (label, flow, n // 2, "full")
-            for label, flow in (("teacher", teacher), ("reflow", straight))
-            for n in (2, 4, 8, 16, 40)
-        ]
-        peer = _peer_rate(teacher)
-        for label, flow, steps, precision in [
-            *runs,
-            ("teacher, half", teacher, 20, "half"),
-            ("distilled", distilled, 4, "full"),
-            ("distilled, half", distilled, 4, "half"),
-        ]:
-            share, variation = board.score(flow.sample(30_000, steps, 1, precision=precision))
-            rate = 20_000 / median_seconds(
-                lambda: flow.sample(20_000, steps, 1, precision=precision), CPU
-            )
-            evaluations = steps if flow.distilled else 2 * steps
-            rows.append(
-                {
-                    "board": name,
-                    "flow": label,
-                    "evaluations": evaluations,
-                    "in cells, %": 100 * share,
-                }
-            )
-            rows[-1] |= {
-                "total variation": variation,
-                "samples a second": rate,
-                "times the peer": rate / peer,
-            }
-        for label, part in (
-            pd.DataFrame(rows)
-            .query("board == @name and ~flow.str.endswith('half')")
-            .groupby("flow")
-        ):
-            axes.semilogx(part["evaluations"], part["in cells, %"], "o-", label=label, base=2)
-        axes.set(title=name, xlabel="network evaluations", ylabel="in the right cells, %")
-        axes.legend()
-    print(markdown(pd.DataFrame(rows)))
-    figure.savefig(Path(folder) / "reflow.png", dpi=100)
-    law, seconds = timed(lambda: coupling["train"](points, 1000))
-    share, nll = board.score(law.sample((50_000,)))[0], -law.log_prob(test).mean()
-    rate = 20_000 / median_seconds(lambda: law.sample((20_000,)), CPU)
-    print(
-        f"coupling flow on the {name}: {seconds:.0f} s, {share:.1%} in cells, NLL {nll:.3f}, "
-        f"{rate:,.0f} samples a second"
-    )
+def earth(path, seed):
+    train, validation, test = split(liefm.data.read(path, sphere), seed)
+    flow, row = trained(sphere, train, seed, validation=validation)
+    kernels, is_new = Kernels(train, validation), KDTree(train).query(test)[0] > 0
+    for name, law in (("liefm", flow), ("kernels", kernels)):
+        nll = -law.log_prob(test)
+        row |= {name: nll.mean().item(), f"{name}, no repeats": nll[is_new].mean().item()}
+    return flow, row | soundness(flow, 2000, proposal=kernels)
+
+
+def torsions(path, seed):
+    angles = torch.tensor(np.loadtxt(path, usecols=range(-7, 0), delimiter="\t")).deg2rad().float()
+    train, validation, test = split(angles, seed)
+    flow, row = trained(liefm.torus(7), train, seed, validation=validation)
+    nll = -flow.log_prob(test, steps=32)
+    row |= {"liefm": nll.mean().item(), "standard error": nll.std().item() / len(nll) ** 0.5}
+    return flow, row | soundness(flow, 100, 32)
+
+
+def poses(path, seed):
+    points = liefm.data.read(path, se3)
+    train, validation, _ = split(points, seed)
+    flow, row = trained(se3, train, seed, validation=validation)
+    distances = KDTree(points[:, :3, 3]).query(flow.sample(10_000, seed=0)[:, :3, 3])[0]
+    row |= {
+        "over 5 cm, %": 100 * (distances > 0.05).mean(),
+        "median, mm": 1e3 * np.median(distances),
+    }
+    return flow, row | soundness(flow, 100, 128)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("job", choices=["earth", "race", "boards"])
-    parser.add_argument("arguments", nargs="+")
+    parser.add_argument("job", choices=["earth", "torsions", "poses"])
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--keep", type=Path, help="a folder to save the flows in")
     options = parser.parse_args()
-    globals()[options.job](*options.arguments)
+    for path in options.files:
+        rows = {}
+        for seed in options.splits:
+            torch.manual_seed(seed)
+            flow, rows[seed] = globals()[options.job](path, seed)
+            if options.keep:
+                flow.save(options.keep / f"{path.stem}_{seed}.safetensors")
+        frame = pd.DataFrame(rows).T
+        frame.loc["mean"] = frame.mean()
+        print(f"{path.name}\n\n{markdown(frame.reset_index(names='split'))}", flush=True)

@@ -77,3 +77,19 @@ class ToNormal(torch.nn.Module):
         spread = t**2 * covariance + (1 - t) ** 2 * eye
         offset = torch.linalg.solve(spread, (x.flatten(1) - t[:, 0] * mean).unsqueeze(-1))
         return mean + ((t * covariance - (1 - t) * eye) @ offset)[..., 0]
+
+
+def grid_flow(space, method=None, width=20, **options):
+    """Its frame is not the identity, and its table matters."""
+    path = path_for(space, method, None)
+    model = liefm.GridMLP(path.features, width, 3, outputs=path.outputs, cells=512)
+    flow = randomised(liefm.Flow(space, method, model, **options))
+    points = flow.path.decode(flow.path.noise(torch.randn(200, path.normals)))
+    flow.adapt(
+        blobs(space, 200)
+        if space in (liefm.sphere, liefm.so3, liefm.se2, liefm.half_plane)
+        else points
+    )
+    with torch.no_grad():
+        model.table.mul_(0.02)
+    return flow

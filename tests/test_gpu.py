@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import catalog
 import pytest
 import torch
-from flows import plain_samples, randomised
+from flows import grid_flow, plain_samples, randomised
 from torch.testing import assert_close
 
 import liefm
-from liefm import Euclidean, half_plane, so3, sphere
+from liefm import Euclidean, half_plane, se2, so3, sphere
 from liefm.codegen.triton import Tuning
+from liefm.flows.sample.normals import normal_rows
 from liefm.kernels import backend
 from liefm.kernels import gpu as launcher
 
@@ -55,6 +56,56 @@ def test_triton_sampler(
     got = flow.to(gpu).sample(70, 3, 0, solver=solver, precision=precision)
     assert_close(got.cpu(), want, atol=tolerance, rtol=tolerance)
     assert len(calls) == launches
+
+
+@pytest.mark.parametrize(
+    ("seed", "start", "width"), [(0, 0, 3), (2**127 + 2**63 + 5, 2**40, 19), (2**32 - 1, 7, 8)]
+)
+def test_noise_on_the_device_is_numpys(gpu, seed, start, width):
+    got = normal_rows(seed, start, 300, width, gpu)
+    assert_close(got.cpu(), normal_rows(seed, start, 300, width), atol=1e-6, rtol=1e-6)
+
+
+@pytest.fixture
+def launches(gpu, monkeypatch):
+    """The names of the Triton kernels that are launched."""
+    from triton.runtime import KernelInterface
+
+    names, launcher = [], KernelInterface.__getitem__
+    monkeypatch.setattr(
+        KernelInterface,
+        "__getitem__",
+        lambda kernel, grid: names.append(kernel.fn.__name__) or launcher(kernel, grid),
+    )
+    return names
+
+
+@pytest.mark.parametrize(
+    ("space", "solver", "precision"),
+    [
+        (sphere, "midpoint", "half"),
+        (so3, "midpoint", "full"),
+        (half_plane, "euler", "full"),
+        (se2, "euler", "full"),
+        (liefm.torus(2), "euler", "full"),
+    ],
+    ids=str,
+)
+def test_one_launch_takes_a_seed_to_its_points(gpu, launches, space, solver, precision):
+    with backend.use(backend.instruction_sets()[0]):
+        flow = grid_flow(space)
+        want = flow.sample(45, 2, 2**70, solver=solver)
+    flow.to(gpu).sample(0, solver=solver)  # tracing the path computes a few constants
+    launches.clear()
+    chunks = flow.sample_chunks(45, 2, 2**70, chunk_size=30, solver=solver, precision=precision)
+    tolerance = 1e-2 if precision == "half" else 2e-4
+    assert_close(torch.cat(list(chunks)).cpu(), want, atol=tolerance, rtol=tolerance)
+    assert launches == ["sample_kernel"] * 2
+
+
+def test_a_wide_network_embeds_in_one_launch(gpu, launches):
+    liefm.Flow(Euclidean(4)).to(gpu).sample(3, 1, 0, solver="euler")
+    assert launches == ["normals_kernel", "waves_kernel", *["dense_kernel"] * 5]
 
 
 @needs_cuda

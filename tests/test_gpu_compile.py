@@ -100,3 +100,8 @@ def test_network_kernels_fit_on_chip():
     assert {row["kernel"] for row in half if row["products_from_registers"]} == {
         "trajectory_kernel"
     }
+
+
+def test_the_default_flows_kernels_fit_on_chip():
+    rows = compiled("flows", "sphere:fp16:90", "sphere:fp32:80")
+    assert [row for row in rows if row["spilled"] or row["shared"] > 64 * 1024] == []

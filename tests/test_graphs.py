@@ -12,8 +12,10 @@ import torch
 from flows import randomised, small
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from liefm import Euclidean
+import liefm
+from liefm import Euclidean, sphere
 from liefm.flows.conditions import Conditions
 from liefm.flows.sample import gpu as gpu_sampling
 from liefm.flows.sample import graphs
@@ -41,8 +43,9 @@ class Graph(TorchDispatchMode):
 
     def replay(self):
         for call, result in self.calls:
-            if (new := call()).data_ptr() != result.data_ptr():
-                result.copy_(new)
+            for new, kept in zip(tree_leaves(call()), tree_leaves(result), strict=True):
+                if new.data_ptr() != kept.data_ptr():
+                    kept.copy_(new)
 
     def __del__(self):
         Graph.destroyed_in_capture += Graph.capturing
@@ -105,7 +108,7 @@ def test_a_sampler_and_a_graph_die_with_no_garbage_collection():
     with graphs._no_collection():
         sampler = replaying(flow)
         sampler.draw(0, 30)
-        watched = [weakref.ref(x) for x in (sampler, graphs._graphs[id(flow)].graph)]
+        watched = [weakref.ref(x) for x in (sampler, graphs._graphs[id(flow), "sample"].graph)]
         del sampler
         assert watched[0]() is None
         del flow
@@ -119,3 +122,15 @@ def test_no_graph_is_destroyed_inside_a_capture(monkeypatch):
     monkeypatch.setattr(Graph, "capture_end", lambda self: old.clear() or end(self))
     replaying(flow).draw(0, 30)
     assert (Graph.made, Graph.destroyed_in_capture, graphs._orphans) == (2, 0, [])
+
+
+@pytest.mark.parametrize("network", [liefm.FourierMLP, liefm.GridMLP])
+def test_one_graph_serves_every_step_of_a_density(network, monkeypatch):
+    flow, context = small(sphere, network=network, context=1, width=8), torch.randn(5, 1)
+    points = sphere.uniform(5)
+    for steps in (4, 6):
+        want = randomised(flow, 0.2).log_prob(points, context, steps=steps)
+        with monkeypatch.context() as patch:
+            patch.setattr(graphs, "can_capture", lambda field: True)
+            assert_close(flow.log_prob(points, context, steps=steps), want, atol=1e-4, rtol=0)
+    assert Graph.made == 1

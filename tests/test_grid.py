@@ -6,13 +6,12 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from flows import blobs, randomised
+from flows import blobs, grid_flow, randomised
 from torch.testing import assert_close
 
 import liefm
-from liefm import Euclidean, Product, half_plane, se2, so2, so3, sphere
+from liefm import Euclidean, Product, half_plane, so2, so3, sphere
 from liefm.flows.compiled import cpu
-from liefm.flows.paths.choice import path_for
 from liefm.flows.train.smoothing import kernel_estimate
 from liefm.kernels import backend
 from liefm.nn.grid.lookup import PRIMES, lookup, plain_lookup
@@ -90,18 +89,6 @@ def test_the_network_and_its_gradients_in_float32_and_float64(two_threads, count
     for name in backend.instruction_sets():
         with backend.use(name):
             assert_close(results(model, *given), want, atol=2e-4, rtol=1e-3)
-
-
-def grid_flow(space, method=None, width=20, **options):
-    """Its frame is not the identity, and its table matters."""
-    path = path_for(space, method, None)
-    model = liefm.GridMLP(path.features, width, 3, outputs=path.outputs, cells=512)
-    flow = randomised(liefm.Flow(space, method, model, **options))
-    points = flow.path.decode(flow.path.noise(torch.randn(200, path.normals)))
-    flow.adapt(blobs(space, 200) if space in (sphere, so3, se2, half_plane) else points)
-    with torch.no_grad():
-        model.table.mul_(0.02)
-    return flow
 
 
 CASES = [

@@ -12,6 +12,8 @@ from liefm.nn.dense import Dense, Plan
 from liefm.nn.grid.network import GridMLP
 from liefm.nn.networks import MLP, FourierMLP
 
+_MOST_FUSED_FEATURES = 128  # beyond, the waves' angles are worth a matrix product
+
 
 def can_fuse(model: nn.Module, like: Tensor) -> TypeGuard[MLP]:
     """False for a subclass, a changed layer or a hook, which might compute something else."""
@@ -71,11 +73,22 @@ class FusedNetwork:
         """The same network in tensors of its own. Otherwise some are the model's very weights."""
         return copy.deepcopy(self, {id(self.model): self.model})
 
+    def _embedded(self, x: Tensor, gains: Tensor, alone: bool) -> Tensor:
+        """What the first layer reads `alone` is written in that layer's precision."""
+        model = self.model
+        suits = self.plan.engine == "triton" and x.shape[1] <= _MOST_FUSED_FEATURES
+        if not (suits and isinstance(model, FourierMLP)) or x.requires_grad:
+            return model.embed_state(x, gains)
+        from liefm.nn import triton_layers
+
+        tables = [model.slopes, model.waves, model.phases, gains]
+        return triton_layers.waves(x, tables, self.plan.dtype if alone else torch.float32)
+
     def __call__(self, features: Tensor, t: float, context: Tensor | None) -> Tensor:
-        stage, model = self.stages[t], self.model
+        stage = self.stages[t]
         h = features.flatten(1)
         if self.gains is not None:
-            h = model.embed_state(h, self.gains[stage])
+            h = self._embedded(h, self.gains[stage], alone=context is None)
         if context is not None:
             h = torch.cat([h, context.reshape(len(h), -1)], 1)
         return self.through_layers(h, self.biases[stage])

@@ -19,7 +19,8 @@ class Traits:
         width: The size of its widest layer, from which a tile's number of rows follows.
         learning_rate: The default of `fit`.
         batch_size: The default of `fit`.
-        memorises: Whether it soon learns single points, so that `fit` smooths the data sooner.
+        memorises: Whether it soon learns single points, so that `fit` smooths the data sooner,
+            and `sample` takes more steps for finer data.
         resolution: If not 0, training times and solver steps crowd toward t = 1, and `adapt` calls
             the network's `tune(shift, scale, resolution)`. Its features are then about
             `shift + scale * u`, with detail in u down to `resolution`.

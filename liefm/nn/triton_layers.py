@@ -1,14 +1,16 @@
-"""Triton kernels for networks: one fused layer, and a narrow network's whole trajectory.
+"""Triton kernels for networks: one fused layer, sinusoids, and a narrow network's whole trajectory.
 
 Only imported when a GPU tensor arrives.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn import functional
 
 from liefm.kernels.gpu import on_device_of
 
@@ -17,6 +19,7 @@ DENSE_TILES = {
     torch.float16: {"ROWS": 128, "COLUMNS": 128, "DEPTH": 64, "num_warps": 8, "num_stages": 3},
     torch.float32: {"ROWS": 64, "COLUMNS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 3},
 }
+WAVE_TILES = {"ROWS": 32, "COLUMNS": 64, "num_warps": 4}
 # Any wider, and a trajectory's activations spill out of registers.
 TRAJECTORY_WIDTHS = {torch.float16: 128, torch.float32: 64}
 STATE = 16  # the least that `tl.dot` takes
@@ -32,7 +35,7 @@ def _silu(x):  # type: ignore[no-untyped-def]
     return x / (1.0 + tl.exp(-x))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def dense_kernel(  # type: ignore[no-untyped-def]
     x,
     weight,
@@ -89,7 +92,95 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor, activate: bool) -> Tensor:
     return y
 
 
+@triton.jit(do_not_specialize=["rows"])
+def waves_kernel(  # type: ignore[no-untyped-def]
+    x,
+    slopes,
+    waves,
+    phases,
+    gains,
+    y,
+    rows,
+    FEATURES: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    """`FourierMLP.embed_state`. The angles are summed in float32, as tf32 would lose the phase."""
+    across: tl.constexpr = (OUTPUTS + COLUMNS - 1) // COLUMNS
+    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    live, slow = row < rows, column < FEATURES
+    fast = (column >= FEATURES) & (column < OUTPUTS)
+    own = tl.load(x + row * FEATURES + column, live & slow, 0.0) * tl.load(
+        slopes + column, slow, 0.0
+    )
+    angle = own + tl.load(phases + column, column < OUTPUTS, 0.0)
+    for f in range(FEATURES):
+        wave = tl.load(waves + f * (OUTPUTS - FEATURES) + column - FEATURES, fast, 0.0)
+        angle += tl.load(x + row * FEATURES + f, live, 0.0) * wave
+    # `tl.sin` has a slow branch for huge angles, which keeps a table on each thread's stack.
+    turns = tl.floor(angle * 0.3183098861837907 + 0.5)
+    r = (angle - turns * 3.140625 - turns * 9.67502593994140625e-4) - turns * 1.509957990978376e-7
+    q = r * r
+    series = 1 - q / 6 * (1 - q / 20 * (1 - q / 42 * (1 - q / 72 * (1 - q / 110))))
+    sine = tl.where(turns.to(tl.int32) % 2 == 0, r, -r) * series
+    gain = tl.load(gains + column, column < OUTPUTS, 0.0)
+    tl.store(y + row * OUTPUTS + column, sine * gain, live & (column < OUTPUTS))
+
+
+def waves(x: Tensor, tables: list[Tensor], dtype: torch.dtype) -> Tensor:
+    """`tables` are the kernel's arguments from `slopes` to `gains`."""
+    y, tiles = x.new_empty(len(x), len(tables[-1]), dtype=dtype), WAVE_TILES
+    programs = triton.cdiv(len(x), tiles["ROWS"]) * triton.cdiv(y.shape[1], tiles["COLUMNS"])
+    with on_device_of(x):
+        waves_kernel[(programs,)](
+            x.contiguous(), *tables, y, len(x), x.shape[1], y.shape[1], **tiles
+        )
+    return y
+
+
 @triton.jit
+def later_layers(  # type: ignore[no-untyped-def]
+    z, hidden, biases, last, WIDTH: tl.constexpr, LAYERS: tl.constexpr, PRECISION: tl.constexpr
+):
+    """[rows, 16] outputs, from the first layer's sums and the tables of `later_tables`."""
+    s, w = tl.arange(0, 16), tl.arange(0, WIDTH)
+    h = _silu(z).to(hidden.dtype.element_ty)
+    for layer in range(LAYERS):
+        weight = tl.load(hidden + layer * WIDTH * WIDTH + w * WIDTH + w[:, None])
+        z = tl.dot(h, weight, input_precision=PRECISION)
+        h = _silu(z + tl.load(biases + layer * WIDTH + w)).to(hidden.dtype.element_ty)
+    v = tl.dot(h, tl.load(last + s * WIDTH + w[:, None]), input_precision=PRECISION)
+    return v + tl.load(biases + LAYERS * WIDTH + s)
+
+
+def padded(x: Tensor, *shape: int) -> Tensor:
+    """Zeros change nothing, as SiLU is 0 at 0."""
+    pads = [
+        n
+        for size, have in zip(reversed(shape), reversed(x.shape), strict=False)
+        for n in (0, size - have)
+    ]
+    return functional.pad(x, pads).contiguous()
+
+
+def trajectory_width(width: int) -> int:
+    return max(16, triton.next_power_of_2(width))
+
+
+def later_tables(layers: Sequence[Any], width: int) -> list[Tensor]:
+    """The hidden weights, all the biases and the last weights, of the layers after the first."""
+    *middle, last = layers
+    return [
+        # A network of two layers has no hidden weights, but the kernel needs their dtype.
+        torch.stack([padded(layer.weight, width, width) for layer in middle or [last]]),
+        torch.cat([*(padded(layer.bias, width) for layer in middle), padded(last.bias, STATE)]),
+        padded(last.weight, STATE, width),
+    ]
+
+
+@triton.jit(do_not_specialize=["rows", "stages"])
 def trajectory_kernel(  # type: ignore[no-untyped-def]
     states,
     first,
@@ -116,26 +207,21 @@ def trajectory_kernel(  # type: ignore[no-untyped-def]
     stage = 0
     while stage < stages:  # Triton 3.6's interpreter cannot take a variable range
         h = tl.dot(probe, tl.load(first + w * 16 + s[:, None]), input_precision=PRECISION)
-        h = _silu(h + tl.load(stage_biases + stage * WIDTH + w)).to(hidden.dtype.element_ty)
-        for layer in range(LAYERS):
-            weight = tl.load(hidden + layer * WIDTH * WIDTH + w * WIDTH + w[:, None])
-            z = tl.dot(h, weight, input_precision=PRECISION)
-            h = _silu(z + tl.load(biases + layer * WIDTH + w)).to(hidden.dtype.element_ty)
-        v = tl.dot(h, tl.load(last + s * WIDTH + w[:, None]), input_precision=PRECISION)
-        probe = x + tl.load(lengths + stage) * (v + tl.load(biases + LAYERS * WIDTH + s))
+        h += tl.load(stage_biases + stage * WIDTH + w)
+        v = later_layers(h, hidden, biases, last, WIDTH, LAYERS, PRECISION)
+        probe = x + tl.load(lengths + stage) * v
         x = tl.where(stage % PER_STEP == PER_STEP - 1, probe, x)
         stage += 1
     tl.store(states + row * FEATURES + s, x, live)
 
 
 def trajectory_settings(
-    features: int, width: int, layers: int, per_step: int, dtype: torch.dtype
+    features: int, width: int, layers: int, dtype: torch.dtype
 ) -> dict[str, Any]:
     return {
         "FEATURES": features,
         "WIDTH": width,
         "LAYERS": layers,
-        "PER_STEP": per_step,
         "PRECISION": dot_precision(),
         "ROWS": 64 if dtype == torch.float16 else 32,
         "num_warps": 8,

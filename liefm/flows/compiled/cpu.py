@@ -12,16 +12,14 @@ from torch import Tensor
 from liefm.codegen import cpp
 from liefm.codegen.printing import Speller
 from liefm.codegen.trace import LEAVES
-from liefm.flows.compiled.tracing import Program, once_for_each_path, step_program
+from liefm.flows.compiled.tracing import Program, once_for_each_path, step_program, suits
 from liefm.flows.field import VectorField
 from liefm.flows.paths.base import Path
 from liefm.kernels import backend, extension
 from liefm.nn.grid import native
 from liefm.nn.grid.network import GridMLP
-from liefm.nn.inference import can_fuse, stage_tables
+from liefm.nn.inference import stage_tables
 from liefm.solvers import Scheme
-
-_MOST_DIRECTIONS = 16  # beyond, a step's code takes long to compile, and is not where time goes
 
 
 @dataclass(frozen=True)
@@ -65,19 +63,6 @@ def _step(path: Path, scheme: Scheme, with_divergence: bool) -> _Step:
         cpp.translation_unit("simd.h", [*lines, "}}"]),
         (ctypes.c_int64 * len(calls))(*calls),
         (len(program.calls), carried, constants, features, size),
-    )
-
-
-def suits(field: VectorField) -> bool:
-    """Whether the field is a grid network's velocity, and depends on the state and time alone."""
-    return (
-        type(field.model) is GridMLP
-        and can_fuse(field.model, field.placement)
-        and field._is_plain
-        and not field.model.inputs[2]
-        and field.model.config["outputs"] == field.path.outputs
-        and field.path.directions <= _MOST_DIRECTIONS
-        and extension.unwatched(field.placement)
     )
 
 

@@ -14,10 +14,14 @@ from liefm.codegen.derivatives import push_forward
 from liefm.codegen.program import flatten, split
 from liefm.codegen.trace import Lowering, Trace
 from liefm.flows.density.quadrature import step_with_integral
+from liefm.flows.field import VectorField
 from liefm.flows.paths.base import Path
 from liefm.formulas.scalar import DOUBLE, SINGLE, Scalar
 from liefm.fusion.expansion import results_of
 from liefm.fusion.recording import Recording, record
+from liefm.kernels import extension
+from liefm.nn.grid.network import GridMLP
+from liefm.nn.inference import can_fuse
 from liefm.solvers import Scheme
 
 Array = np.ndarray[Any, np.dtype[np.object_]]
@@ -25,6 +29,22 @@ T = TypeVar("T")
 
 # The operands of a program's inputs. The outputs of the network's call j are operand OUTPUTS + j.
 CARRIED, LENGTH, CONSTANTS, OUTPUTS = range(4)
+
+
+_MOST_DIRECTIONS = 16  # beyond, a step's code takes long to compile, and is not where time goes
+
+
+def suits(field: VectorField) -> bool:
+    """Whether the field is a grid network's velocity, and depends on the state and time alone."""
+    return (
+        type(field.model) is GridMLP
+        and can_fuse(field.model, field.placement)
+        and field._is_plain
+        and not field.model.inputs[2]
+        and field.model.config["outputs"] == field.path.outputs
+        and field.path.directions <= _MOST_DIRECTIONS
+        and extension.unwatched(field.placement)
+    )
 
 
 class Call(NamedTuple):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from liefm.flows.paths import robust
+from liefm.kernels.extension import unwatched
 
 _UNBOUNDED = 1e300  # finite, as averaging two infinities would give NaN
 _MOST_MIXED = 8  # coordinates, up to which their correlations are removed too
@@ -40,7 +41,7 @@ def is_on(flag: Tensor) -> Tensor:
 
 def known_absent(mask: Tensor) -> bool:
     """Whether `mask` is all false, if that can be told with no wait for a device and no trace."""
-    return not torch.compiler.is_compiling() and mask.is_cpu and not mask.any()
+    return unwatched(mask) and mask.is_cpu and not mask.any()
 
 
 def _has_float64(device: torch.device) -> bool:

@@ -11,7 +11,7 @@ _BLOCK_NUMBERS = 2**14
 
 
 def _from_normals(field: VectorField, seed: int, first: int, count: int) -> Tensor:
-    z = normal_rows(seed, first, count, field.path.normals)
+    z = normal_rows(seed, first, count, field.path.normals, field.placement.device)
     return field.path.start(z.to(field.placement, non_blocking=True))
 
 

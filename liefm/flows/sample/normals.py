@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from liefm.checks import check_count
+from liefm.nn.dense import uses_triton
 
 
 def checked_seed(call: str, seed: int | None) -> int:
@@ -13,8 +14,17 @@ def checked_seed(call: str, seed: int | None) -> int:
     return check_count(call, "seed", seed, 0) % 2**128
 
 
-def normal_rows(seed: int, start: int, count: int, width: int) -> Tensor:
-    """Rows `start` to `start + count` of the seed's endless (rows, width) float32 table."""
+def normal_rows(
+    seed: int, start: int, count: int, width: int, device: torch.device | None = None
+) -> Tensor:
+    """Rows `start` to `start + count` of the seed's endless (rows, width) float32 table.
+
+    They are drawn on `device` if Triton runs there, and otherwise on the CPU.
+    """
+    if device is not None and device.type in ("cpu", "cuda") and uses_triton(device):
+        from liefm.flows.sample import triton_normals
+
+        return triton_normals.normal_rows(seed, start, count, width, device)
     # Philox is a counter-based generator, whose raw stream NumPy promises never to change.
     blocks = -(-width // 8)
     words = np.random.Philox(key=seed, counter=start * blocks).random_raw(4 * blocks * count)

@@ -12,6 +12,7 @@ from torch import Tensor
 from liefm.checks import check_choice, check_count, require_memory
 from liefm.flows.checks import placeholder
 from liefm.flows.compiled.cpu import native_solver
+from liefm.flows.compiled.gpu import WholeSampler, whole_sampler
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import Network, VectorField, call_fused
 from liefm.flows.sample import gpu
@@ -25,8 +26,16 @@ from liefm.nn.inference import FusedNetwork, can_fuse
 from liefm.solvers import Scheme, scheme
 
 DEFAULT_STEPS = 20
+_STEPS_A_HALVING = 2.3
 # Numbers in one layer's activations: a tile's input and output then stay in cache.
 _ACTIVATIONS = {"cpu": 2**20, "gpu": 2**23}
+
+
+def _default_steps(field: VectorField) -> int:
+    """A network that keeps the data's finest detail needs some steps for each halving of the noise."""
+    if not field.traits.memorises:
+        return DEFAULT_STEPS
+    return max(DEFAULT_STEPS, round(-_STEPS_A_HALVING * math.log2(field.schedule.resolution)))
 
 
 def solver_and_times(
@@ -50,7 +59,7 @@ def solver_and_times(
     chosen = scheme(call, solver or ("euler" if fixed else "midpoint"))
     if grid:
         return chosen, grid
-    count = (fixed or DEFAULT_STEPS) if steps is None else check_steps(call, steps)
+    count = (fixed or _default_steps(field)) if steps is None else check_steps(call, steps)
     return chosen, field.schedule.grid(count, t0, t1)
 
 
@@ -151,9 +160,11 @@ class Sampler:
             self.network = network
             self.advance = partial(_advance, field, self.scheme, network)
             self.solve: Solve = partial(self.advance, times=self.times)
+            self.whole: WholeSampler | None = None
             if native:
                 self.solve = lambda x, conditions: native(x)
             elif fused and fused.plan.engine == "triton" and not steered:
+                self.whole = whole_sampler(field, fused, self.scheme, self.times) if plain else None
                 solver_for = partial(_solver, field, self.scheme, self.times)
                 self.solve = gpu.accelerate(
                     solver_for, field, fused, self.scheme, self.times, self.total
@@ -197,7 +208,9 @@ class Sampler:
     def draw(self, start: int, stop: int) -> Tensor:
         with _solving(self.field, self.steered is not None):
             points, done = self.empty(stop - start), 0
-            for noise, conditions in self.tiles(start, stop):
+            if self.whole:
+                self.whole.fill(points, self.seed, start)
+            for noise, conditions in () if self.whole else self.tiles(start, stop):
                 decoded = self._points(noise, conditions, start + done)
                 points[done : done + len(noise)] = self.finish(decoded, conditions)
                 done += len(noise)

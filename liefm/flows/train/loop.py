@@ -19,6 +19,7 @@ from liefm.flows.randomness import seeded
 
 _CHECKS = 40  # validations in a run
 _DECAY = 0.7  # the share of the run over which the learning rate falls to 0
+_FUSED_ON = ("cpu", "cuda")
 _LARGEST_GRADIENT = 10.0
 _AHEAD = 100  # steps that a GPU is given before the host waits for their losses
 _AVERAGE = 30  # the averaged weights remember about the last 1/30 of the steps so far
@@ -113,7 +114,7 @@ class Run:
         self.objective: Callable[[], Tensor] = _Objective(flow, loss)
         if self.world > 1:
             self.objective = nn.parallel.DistributedDataParallel(self.objective)
-        fused = self.device.type in ("cpu", "cuda") or None
+        fused = self.device.type in _FUSED_ON or None
         self.optimiser: Any = torch.optim.AdamW(
             self.weights, rate, (0.9, 0.99), weight_decay=weight_decay, fused=fused
         )

@@ -64,11 +64,11 @@ def reflow(
     seed: int = 0,
     *,
     distill: int | None = None,
-    pairs: int = 100_000,
+    pairs: int | None = None,
     context: Tensor | None = None,
     mask: Tensor | None = None,
-    batch_size: int = 1024,
-    learning_rate: float = 2e-3,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
     progress: bool | None = None,
 ) -> Flow:
     """A new flow with straighter paths, trained on `pairs` of this one's noises and samples.
@@ -79,13 +79,20 @@ def reflow(
         seed: The same seed repeats the run.
         distill: If k, the new flow is then trained for as many steps again, to reach those samples
             in exactly k Euler steps. It then has no density.
-        pairs: How many to draw, for each row of context or mask.
+        pairs: How many to draw, for each row of context or mask. By default 100,000, and five
+            times as many for a `GridMLP`.
         context: For a conditional flow, the rows of context to straighten it for.
         mask: On a power, the masks to straighten it for.
         batch_size: As in `fit`.
         learning_rate: As in `fit`.
         progress: As in `fit`.
     """
+    traits = flow.traits
+    if pairs is None:  # a network that memorises needs more of them, and draws them far faster
+        pairs = 500_000 if traits.memorises else 100_000
+    batch_size = traits.batch_size if batch_size is None else batch_size
+    if learning_rate is None:
+        learning_rate = traits.learning_rate if traits.memorises else 2e-3
     steps, pairs = check_count("reflow", "steps", steps), check_count("reflow", "pairs", pairs)
     seed = check_count("reflow", "seed", seed, 0)
     batch_size = check_count("reflow", "batch_size", batch_size)

@@ -10,10 +10,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from liefm.kernels.gpu import on_device_of
+from liefm.kernels.gpu import on_device_of, supported
 from liefm.nn.grid import lookup
 
-SETTINGS = {"ROWS": 32, "num_warps": 4}
+SETTINGS = {"ROWS": 32, "num_warps": 4, "maxnreg": 128}
 SLOTS, CHANNELS = tl.constexpr(lookup.SLOTS), tl.constexpr(lookup.CHANNELS)
 _FARTHEST = tl.constexpr(lookup.FARTHEST)
 _PRIME_Y, _PRIME_Z, _PRIME_LEVEL = map(tl.constexpr, lookup.PRIMES)
@@ -141,7 +141,9 @@ def _launch(kernel: Any, operands: Sequence[Tensor], *more: Tensor | None) -> No
     x, levels, axes, table = operands
     sizes = (len(x), lookup.SLOTS * (len(levels) > 1), len(table) - 2, len(axes), x.shape[1])
     with on_device_of(x):
-        kernel[(triton.cdiv(len(x), SETTINGS["ROWS"]),)](*operands, *more, *sizes, **SETTINGS)
+        kernel[(triton.cdiv(len(x), SETTINGS["ROWS"]),)](
+            *operands, *more, *sizes, **supported(SETTINGS)
+        )
 
 
 def look_up(operands: Sequence[Tensor], values: Tensor) -> None:
