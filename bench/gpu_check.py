@@ -28,30 +28,32 @@ def stages(out, cuda):
     )
     yield "Versions", 30, ["-m", "liefm", "info", "--device", device]
     pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    # The CUDA tests also leave most of the kernels that the benchmark needs in Triton's cache.
-    chosen = "cuda or test_gpu.py" if cuda else "test_every_memory_layout"
-    yield (
-        "Tests",
-        140,
-        [*pytest, "-n", workers, "--dist", "worksteal", "-k", chosen, ROOT / "tests"],
-    )
-    yield "Layouts", 70, [ROOT / "bench" / "gpu_layouts.py", device]
-    for name, seconds in (("flows", 80), ("ops", 150)):
-        results = out / f"{name}.json"
-        options = [
-            "--device",
-            device,
-            "--scope",
-            "standard" if cuda else "quick",
-            "--benchmark-quiet",
-        ]
-        options += ["-k", "test_op or test_sample" if cuda else "liefm or copy or peer"]
+    parallel = [*pytest, "-n", workers, "--dist", "worksteal"]
+
+    def benchmark(name, file, chosen, seconds):
+        results, scope = out / f"{name}.json", "standard" if cuda else "quick"
+        options = ["--device", device, "--scope", scope, "--benchmark-quiet", "-k", chosen]
         yield (
             f"Benchmark of {name}",
             seconds,
-            [*pytest, *options, f"--benchmark-json={results}", ROOT / "bench" / f"test_{name}.py"],
+            [*pytest, *options, f"--benchmark-json={results}", ROOT / "bench" / file],
         )
         yield f"Results for {name}", 15, [ROOT / "bench" / "report.py", results, out, "--print"]
+
+    # The most important come first, in case time runs out.
+    own = [ROOT / "tests" / name for name in ("test_gpu.py", "test_grid.py")]
+    yield (
+        "Tests of flows",
+        60,
+        [*parallel, "-k", "cuda or test_gpu.py" if cuda else "one_launch", *own],
+    )
+    yield from benchmark("sampling", "test_flows.py", "test_default_flow", 50)
+    # These also leave most of the kernels that the benchmark needs in Triton's cache.
+    chosen = "cuda and not test_gpu.py and not test_grid.py" if cuda else "test_every_memory_layout"
+    yield "Tests of ops", 100, [*parallel, "-k", chosen, ROOT / "tests"]
+    yield from benchmark("ops", "test_ops.py", "test_op" if cuda else "liefm or copy or peer", 110)
+    yield from benchmark("networks", "test_flows.py", "test_sample", 60)
+    yield "Layouts", 70, [ROOT / "bench" / "gpu_layouts.py", device]
 
 
 def run(arguments, seconds, environment, folder):
@@ -83,7 +85,9 @@ def main(out):
         # Two reports and the last interrupt must still fit.
         seconds = max(10, min(seconds, LIMIT - 30 - (began - start))) if cuda else LIMIT
         rehearsal = (
-            {} if cuda or title == "Tests" else {"TRITON_INTERPRET": "1", "LIEFM_BACKEND": "triton"}
+            {}
+            if cuda or title.startswith("Tests")
+            else {"TRITON_INTERPRET": "1", "LIEFM_BACKEND": "triton"}
         )
         text, code = run(arguments, seconds, environment | rehearsal, out)
         status = f"{title}: {'FAILED' if code else 'done'} in {time.monotonic() - began:.0f} s"

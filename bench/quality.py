@@ -80,35 +80,35 @@ def soundness(flow, n, steps=None, proposal=None):
     return {"mass": ratios.mean().item(), "its error": error, "drift": drift.mean().item()}
 
 
-def earth(path, seed):
+def earth(path, seed, **options):
     train, validation, test = split(liefm.data.read(path, sphere), seed)
-    flow, row = trained(sphere, train, seed, validation=validation)
+    flow, row = trained(sphere, train, seed, validation=validation, **options)
     kernels, is_new = Kernels(train, validation), KDTree(train).query(test)[0] > 0
     for name, law in (("liefm", flow), ("kernels", kernels)):
         nll = -law.log_prob(test)
         row |= {name: nll.mean().item(), f"{name}, no repeats": nll[is_new].mean().item()}
-    return flow, row | soundness(flow, 2000, proposal=kernels)
+    return row | soundness(flow, 2000, proposal=kernels)
 
 
-def torsions(path, seed):
+def torsions(path, seed, **options):
     angles = torch.tensor(np.loadtxt(path, usecols=range(-7, 0), delimiter="\t")).deg2rad().float()
     train, validation, test = split(angles, seed)
-    flow, row = trained(liefm.torus(7), train, seed, validation=validation)
+    flow, row = trained(liefm.torus(7), train, seed, validation=validation, **options)
     nll = -flow.log_prob(test, steps=32)
     row |= {"liefm": nll.mean().item(), "standard error": nll.std().item() / len(nll) ** 0.5}
-    return flow, row | soundness(flow, 100, 32)
+    return row | soundness(flow, 100, 32)
 
 
-def poses(path, seed):
+def poses(path, seed, **options):
     points = liefm.data.read(path, se3)
     train, validation, _ = split(points, seed)
-    flow, row = trained(se3, train, seed, validation=validation)
+    flow, row = trained(se3, train, seed, validation=validation, **options)
     distances = KDTree(points[:, :3, 3]).query(flow.sample(10_000, seed=0)[:, :3, 3])[0]
     row |= {
         "over 5 cm, %": 100 * (distances > 0.05).mean(),
         "median, mm": 1e3 * np.median(distances),
     }
-    return flow, row | soundness(flow, 100, 128)
+    return row | soundness(flow, 100, 128)
 
 
 if __name__ == "__main__":
@@ -118,15 +118,14 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=["earth", "torsions", "poses"])
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--keep", type=Path, help="a folder to save the flows in")
+    parser.add_argument("--keep", type=Path, help="a folder of checkpoints, from which runs resume")
     options = parser.parse_args()
     for path in options.files:
         rows = {}
         for seed in options.splits:
             torch.manual_seed(seed)
-            flow, rows[seed] = globals()[options.job](path, seed)
-            if options.keep:
-                flow.save(options.keep / f"{path.stem}_{seed}.safetensors")
+            kept = options.keep and options.keep / f"{path.stem}_{seed}.checkpoint"
+            rows[seed] = globals()[options.job](path, seed, checkpoint=kept, resume=bool(kept))
         frame = pd.DataFrame(rows).T
         frame.loc["mean"] = frame.mean()
         print(f"{path.name}\n\n{markdown(frame.reset_index(names='split'))}", flush=True)

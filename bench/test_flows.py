@@ -91,6 +91,36 @@ def test_sample(timed, device, width, size, contender):
     timed(f, job="sample", setting=f"width {width}, {size:,} samples", contender=contender)
 
 
+@pytest.mark.filterwarnings("ignore:.*no bfloat16")
+@pytest.mark.parametrize("contender", ["liefm", "liefm-half", "peer-compiled-half"])
+@pytest.mark.parametrize("distilled", [False, True])
+@torch.no_grad()
+def test_default_flow(timed, device, distilled, contender, request):
+    """The peer runs the same network in the plane, and is given its noise."""
+    quick, on_gpu = request.config.getoption("--scope") == "quick", device.type == "cuda"
+    if contender.startswith("peer") and (quick or distilled):
+        pytest.skip("the peer is timed on the full solve alone")
+    count = 8 if quick else 2 ** (16 + 5 * on_gpu + 5 * distilled)
+    space = liefm.sphere if distilled else liefm.Euclidean(2)
+    flow, steps = liefm.Flow(space).to(device), 1 if distilled or quick else STEPS
+    flow.schedule.distilled.fill_(distilled)
+    precision = "half" if contender.endswith("half") else "full"
+    if contender.startswith("liefm"):
+
+        def f():
+            return flow.sample(count, steps, 0, precision=precision)
+    else:
+        network, noise = torch.compile(flow.model), flow.noise(count, seed=0)
+        solve = peer_sampler(lambda x, t: network(x, t).float(), device)
+
+        def f():
+            with torch.autocast(device.type):
+                return solve(noise)
+
+    setting = f"default flow, {'distilled, ' * distilled}{count:,} samples"
+    timed(f, job="sample", setting=setting, contender=contender)
+
+
 @pytest.mark.parametrize("space", [liefm.sphere, liefm.Euclidean(3)], ids=str)
 @pytest.mark.parametrize("contender", ["liefm", "peer"])
 def test_likelihood(timed, device, space, contender, request):
