@@ -44,7 +44,7 @@ gpu-check:
 	$(PYTHON) bench/gpu_check.py $(OUT)
 
 wheel-check: .venv/.test
-	tools/check_wheel.sh
+	tools/check_wheel.sh "$(TORCH)" "$(FROM)"
 
 portability: .venv/.test
 	tools/check_portability.sh
