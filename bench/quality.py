@@ -21,6 +21,7 @@ from scipy.spatial import KDTree
 
 import liefm
 from liefm import se3, sphere
+from liefm.flows.train.fit import DEFAULT_STEPS
 
 
 def split(points, seed):
@@ -108,7 +109,7 @@ def poses(path, seed, **options):
         "over 5 cm, %": 100 * (distances > 0.05).mean(),
         "median, mm": 1e3 * np.median(distances),
     }
-    return row | soundness(flow, 100, 128)
+    return row | soundness(flow, 100, 64)
 
 
 if __name__ == "__main__":
@@ -119,13 +120,15 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--keep", type=Path, help="a folder of checkpoints, from which runs resume")
+    parser.add_argument("--steps", type=int, default=DEFAULT_STEPS)
     options = parser.parse_args()
     for path in options.files:
         rows = {}
         for seed in options.splits:
             torch.manual_seed(seed)
             kept = options.keep and options.keep / f"{path.stem}_{seed}.checkpoint"
-            rows[seed] = globals()[options.job](path, seed, checkpoint=kept, resume=bool(kept))
+            settings = {"steps": options.steps, "checkpoint": kept, "resume": bool(kept)}
+            rows[seed] = globals()[options.job](path, seed, **settings)
         frame = pd.DataFrame(rows).T
         frame.loc["mean"] = frame.mean()
         print(f"{path.name}\n\n{markdown(frame.reset_index(names='split'))}", flush=True)

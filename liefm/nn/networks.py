@@ -158,7 +158,7 @@ class FourierMLP(MLP):
         self.gains[n:] *= share
         self.gains[:n] *= share + (1 - share) * math.sqrt(2 * len(self.gains) / n)
 
-    def prepare_for_reflow(self) -> None:
+    def prepare_for_reflow(self, evaluations: int | None = None) -> None:
         """A straight flow decides at the start where a point ends, so it needs fine waves early."""
         self.rates /= 10
 

@@ -118,7 +118,7 @@ def reflow(
     student = copy.deepcopy(flow)
     reader = state_reader(student.model, flow.path.features)
     if hasattr(reader, "prepare_for_reflow") and not is_on(flow.was_rectified):
-        reader.prepare_for_reflow()
+        reader.prepare_for_reflow(distill)
     student.schedule.distilled.zero_()
     student.was_rectified.fill_(1)
 

@@ -16,8 +16,6 @@ from liefm.nn.networks import DEFAULT_RESOLUTION, MLP, TIME_FEATURES, time_featu
 _LEVELS = 22  # each has cells half as wide as the last, down to the finest resolution
 _CELL = 6.0  # the width of the cells that are read most, beside the noise that remains
 _GAIN = 5.0  # a row is seldom read, so it has to learn faster than a weight
-_RATIO = 2.0
-_SHARPEN = 3.0
 
 
 class GridMLP(MLP):
@@ -91,7 +89,7 @@ class GridMLP(MLP):
         with torch.device("cpu"):
             # Each level sees the features from another side, so no two points share all their cells.
             turns = torch.linalg.qr(torch.randn(_LEVELS, max(n, 3), 3, **options))[0][:, :n]
-            cells = _CELL * _RATIO ** (SLOTS / 2 - torch.arange(_LEVELS))
+            cells = _CELL * 2.0 ** (SLOTS / 2 - torch.arange(_LEVELS))
             axes = (turns / (cells[:, None, None] * scale[:, None])).to(self.axes.dtype).double()
             origins = torch.rand(_LEVELS, 3, **options) - shift @ axes
         for buffer, values in (
@@ -102,14 +100,15 @@ class GridMLP(MLP):
             buffer.copy_(values.to(buffer.dtype))
         self.resolution.fill_(resolution)
 
-    def prepare_for_reflow(self) -> None:
-        """A straight flow decides at the start where a point ends, so it needs fine cells early."""
-        self.first_level.fill_(_SHARPEN)
+    def prepare_for_reflow(self, evaluations: int | None = None) -> None:
+        """A straight flow decides at the start where a point ends, so it needs fine cells early,
+        and finer still if it is to be distilled to `evaluations=1`."""
+        self.first_level.fill_(4.5 if evaluations == 1 else 3.0)
 
     def embed_time(self, t: Tensor) -> tuple[Tensor, Tensor]:
         """For (B,) times: their features, and (B, 2, 4) windows of levels and their weights."""
         left = (1 - t).unsqueeze(-1).clamp(min=0.0)
-        halvings = torch.log2((1 + self.resolution) / (left + self.resolution)) / math.log2(_RATIO)
+        halvings = torch.log2((1 + self.resolution) / (left + self.resolution))
         middle = (halvings.maximum(self.first_level) + SLOTS / 2).clamp(max=_LEVELS - SLOTS / 2 - 1)
         # A level keeps its slot for as long as it is read, and has faded out when it is replaced.
         slots = torch.arange(SLOTS, device=t.device)
