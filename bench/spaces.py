@@ -1,6 +1,6 @@
 """Fits the default flow to laws with a known density, on the spaces of any dimension.
 
-    python bench/spaces.py [--steps N] [--points N] [LAW ...]
+    python bench/spaces.py [--steps N] [--rows N] [--points N] [LAW ...]
 
 The excess is the test points' mean of the true log-density less the flow's. It should stay under
 0.05 nats plus 0.02 for each dimension.
@@ -18,10 +18,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from known_laws import LAWS
 
 
-def trial(name, steps, points):
+def trial(name, steps, rows, points):
     law = LAWS[name]()
     space, flow, test = law.space, liefm.Flow(law.space), law.sample(points)
-    data, start = law.sample(20_000).float(), time.process_time()
+    data, start = law.sample(rows).float(), time.process_time()
     history = liefm.fit(flow, data, steps, progress=False)
     fitted = time.process_time()
     gaps = law.log_prob(test) - flow.log_prob(test.float())
@@ -38,11 +38,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("laws", nargs="*", metavar="LAW", help=", ".join(LAWS))
     parser.add_argument("--steps", type=int, default=DEFAULT_STEPS)
+    parser.add_argument("--rows", type=int, default=20_000, help="to train on")
     parser.add_argument("--points", type=int, default=500, help="to test on")
     options = parser.parse_args()
     print(
         "| law | space | dim | steps | excess, nats | allowed | fit, CPU s | log_prob, ms a point |"
     )
     print("|---|---|---|---|---|---|---|---|")
-    results = [trial(name, options.steps, options.points) for name in options.laws or LAWS]
+    results = [
+        trial(name, options.steps, options.rows, options.points) for name in options.laws or LAWS
+    ]
     sys.exit(not all(results))

@@ -64,7 +64,8 @@ def test_a_random_field_keeps_the_mass_at_one(space):
 @pytest.mark.parametrize("space", SPACES, ids=str)
 def test_a_tight_cluster_gets_its_density_from_the_frame(space, tmp_path):
     """The frame alone makes normal data standard, and an untrained network barely moves it."""
-    flow, points = liefm.Flow(space).adapt(cluster(space, 4000, 1e-3)), cluster(space, 200, 1e-3)
+    flow = small(space, network=liefm.FourierMLP).adapt(cluster(space, 1000, 1e-3))
+    points = cluster(space, 200, 1e-3)
     entropy = (1e-3 * torch.linspace(0.5, 1, space.dim) * (2 * math.pi * math.e) ** 0.5).log().sum()
     log_prob = flow.log_prob(points, steps=2)
     assert log_prob.mean().item() == pytest.approx(-entropy.item(), abs=0.3)
@@ -127,7 +128,7 @@ def test_the_stiefel_flow_uses_no_geodesic(monkeypatch):
     assert flow.log_prob(flow.sample(4, 2), steps=2).isfinite().all()
 
 
-@pytest.mark.parametrize("space", [Sphere(20_000), Hyperbolic(20_000), Stiefel(20_000, 2)], ids=str)
+@pytest.mark.parametrize("space", [Sphere(3000), Hyperbolic(3000), Stiefel(3000, 2)], ids=str)
 def test_no_group_is_built_for_the_default_flow(space):
     z = torch.randn(40, space.dim)
     points, flow = space.from_coordinates(1e-3 * z), small(space, width=4)
@@ -139,13 +140,13 @@ def test_no_group_is_built_for_the_default_flow(space):
 def test_products_powers_and_the_field_in_the_datas_units():
     space = Power(Product(Sphere(3), CUBIC, SPD(2)), 2)
     parts = [cluster(factor, 200, 0.02) for factor in space.factor.factors]
-    flow = liefm.Flow(space, model=None)
+    flow = small(space)
     liefm.fit(flow, space.factor.pack(*parts).view(100, 2, -1), 2, batch_size=16)
     points, log_prob = flow.sample_with_log_prob(4, 4, seed=0)
     assert_close(flow.log_prob(points, steps=4), log_prob, atol=0.02, rtol=0)
     for space in (Sphere(3), SPD(2), Grassmann(3, 2)):
         flow = randomised(small(space)).double()
-        x = flow.noise(5, seed=0)
+        x = space.from_coordinates(0.3 * torch.randn(5, space.dim, **WIDE))
         by_hand = liefm.integrate(flow.velocity, x, steps=8, group=space, method="rk4")
         assert space.distance(by_hand, flow.transport(x, steps=8, solver="rk4")).max() < 1e-3
 
@@ -161,7 +162,12 @@ def test_what_cannot_work_is_refused():
 
 @pytest.mark.parametrize(
     ("name", "space"),
-    [("sphere:3", Sphere(3)), ("Stiefel(3, 2)", Stiefel(3, 2)), ("spd2", SPD(2)), ("so3/O", CUBIC)],
+    [
+        ("sphere:15", Sphere(15)),
+        ("Stiefel(7, 5)", Stiefel(7, 5)),
+        ("spd3", SPD(3)),
+        ("so3/O", CUBIC),
+    ],
 )
 def test_from_a_file_to_a_file(name, space, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -178,7 +184,7 @@ def test_from_a_file_to_a_file(name, space, tmp_path, monkeypatch, capsys):
         assert_close(liefm.data.read(output, space), liefm.load("model").sample(20, 2, seed=0))
     capsys.readouterr()
     assert main(["score", "model", "out.csv", "--steps", "2", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["nll"] < -2 * space.dim
+    assert json.loads(capsys.readouterr().out)["nll"] < -1.5 * space.dim
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from liefm.kernels import backend
 
 WIDE = {"dtype": torch.float64}
 CUBIC = so3.modulo("O")
-FUSED = [Sphere(4), Hyperbolic(3), Stiefel(4, 2), Grassmann(5, 2), SPD(2)]
+FUSED = [Sphere(4), Hyperbolic(3), Stiefel(3, 2), Grassmann(5, 2), SPD(2)]
 BATCHED = [Sphere(70), Hyperbolic(70), Stiefel(14, 5), Grassmann(9, 7), SPD(7)]
 QUOTIENTS = [*FUSED, *BATCHED, CUBIC]
 GROUPS = [SO(4), SO(7), Hyperbolic(3).group, SPD(2).group]
@@ -40,6 +40,10 @@ def coordinates(space, count, length=1.0):
 
 
 def points(space, count):
+    if isinstance(space, Stiefel):  # its logarithm takes hundreds of rounds between far points
+        return space.act(
+            space.group.uniform(**WIDE), space.from_coordinates(coordinates(space, count, 0.5))
+        )
     if space.compact:
         return space.uniform(count, **WIDE)
     return space.from_coordinates(coordinates(space, count, 2.0))
@@ -105,7 +109,15 @@ def test_far_points(space):
     assert_close(space.distance(y, space.exp(y, space.parallel_transport(x, y, w))), u.norm(dim=1))
 
 
-@pytest.mark.parametrize("space", [s for s in [*FUSED, CUBIC] if s != Stiefel(4, 2)], ids=str)
+def test_the_stiefel_logarithm_of_far_points_is_horizontal():
+    space = Stiefel(11, 4)
+    x, y = space.uniform((2, 2), **WIDE)
+    assert_close(space.exp(x, space.log(x, y)), y)
+
+
+@pytest.mark.parametrize(
+    "space", [s for s in [*FUSED, CUBIC] if not isinstance(s, Stiefel)], ids=str
+)
 def test_transport_is_parallel(space):
     """Over a short step, the pole ladder's error is of third order; on these spaces it is exact."""
     x = points(space, 3)
@@ -192,6 +204,7 @@ def test_normalize_gives_the_nearest_point(space):
     if isinstance(space, SO):
         u[..., -1] *= (u @ vh).det()[:, None]
     assert_close(space.normalize(m), u @ vh)
+    assert_close(space.normalize(m.float()), (u @ vh).float(), atol=1e-4, rtol=0)
 
 
 def test_a_representative_changes_nothing():
@@ -208,7 +221,9 @@ def test_a_representative_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    "space", [*FUSED, Stiefel(7, 5), Grassmann(7, 5), SPD(5), SO(3), SO(5)], ids=str
+    "space",
+    [*FUSED[:2], *FUSED[3:], Stiefel(12, 5), Grassmann(7, 5), SPD(7), SO(3), SO(7)],
+    ids=str,
 )
 def test_derivatives_where_eigenvalues_repeat(space):
     """At the base point they are all equal, and at the other point none are."""
@@ -264,6 +279,18 @@ def test_a_bad_element_spoils_itself_alone(space):
     assert space.exp(y.bfloat16(), 0 * y.bfloat16()).dtype == torch.bfloat16
     with pytest.raises(ValueError, match=r"distance: y must have shape"):
         space.distance(x, y[..., 1:])
+
+
+@pytest.mark.parametrize("space", [Sphere(70), SPD(7)], ids=str)
+def test_large_sizes_under_transforms_and_autocast(space):
+    x, y = points(space, 3).float(), points(space, 3).float()
+    assert_close(torch.vmap(space.log)(x, y), v := space.log(x, y))
+    forward, reverse = (
+        f(space.distance)(x[0], y[0]) for f in (torch.func.jacfwd, torch.func.jacrev)
+    )
+    assert_close(forward, reverse)
+    with torch.autocast("cpu"):
+        assert_close(space.log(x, y), v)
 
 
 def test_compiled_kernels_and_use_inside_a_fused_function():

@@ -72,6 +72,28 @@ def _working_dtype(dtype: torch.dtype, device: torch.device, wide: bool) -> torc
     return torch.promote_types(dtype, torch.float32)
 
 
+def _both(call: str, a: Tensor, b: Tensor) -> Tensor:
+    try:
+        return a & b
+    except RuntimeError:
+        raise ValueError(
+            f"{call}: batch shapes must broadcast, but they are {tuple(a.shape)} and {tuple(b.shape)}"
+        ) from None
+
+
+def _cleaned(space: Guarded, kind: str, x: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
+    """x with an example in place of each bad element, and which were good."""
+    rank, admitted = len(space._shape_of(kind)), None
+    if not wide:  # such a space's own test refuses NaN and infinity too, which saves a pass
+        admitted = space._admits(kind, x.detach())
+    good = admitted if isinstance(admitted, Tensor) else _finite(x, rank)
+    if wide:  # a user's own `lift` may be part of the test, and is given finite points alone
+        good = good & space._admits(
+            kind, x.detach().where(_spread(good, rank), space._example(kind, x))
+        )
+    return x if known_all(good) else x.where(_spread(good, rank), space._example(kind, x)), good
+
+
 def guarded(kinds: str, wide: bool = True) -> Callable[[F], F]:
     """Checks a method's operands, of these kinds, and gives NaN for bad elements.
 
@@ -97,15 +119,8 @@ def guarded(kinds: str, wide: bool = True) -> Callable[[F], F]:
             working = _working_dtype(dtype, device, wide)
             for (_, kind), x in zip(takes, given, strict=True):
                 x = x.to(working) if isinstance(x, Tensor) else torch.full((), x, dtype=working)
-                operands.append((x := x.to(device), rank := len(space._shape_of(kind))))
-                if not known_all(fine := _finite(x, rank)):
-                    x = x.where(_spread(fine, rank), space._example(kind, x))
-                admitted = space._admits(kind, x.detach())
-                if isinstance(admitted, Tensor) and not known_all(admitted):
-                    x, fine = (
-                        x.where(_spread(admitted, rank), space._example(kind, x)),
-                        fine & admitted,
-                    )
+                operands.append((x := x.to(device), len(space._shape_of(kind))))
+                x, fine = _cleaned(space, kind, x, wide)
                 good = fine if good is None else _both(label, good, fine)
                 safe.append(x)
             assert good is not None
@@ -114,12 +129,3 @@ def guarded(kinds: str, wide: bool = True) -> Callable[[F], F]:
         return cast(F, call)
 
     return decorate
-
-
-def _both(call: str, a: Tensor, b: Tensor) -> Tensor:
-    try:
-        return a & b
-    except RuntimeError:
-        raise ValueError(
-            f"{call}: batch shapes must broadcast, but they are {tuple(a.shape)} and {tuple(b.shape)}"
-        ) from None

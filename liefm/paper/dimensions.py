@@ -23,7 +23,7 @@ from liefm.plot.canvas import save
 from liefm.spaces import SO, Sphere
 from liefm.spaces.linalg import expm, rotation_log
 
-DIMENSIONS = (2, 5, 9, 14)
+DIMENSIONS = (2, 5, 9)
 METHODS = ("ambient", "algebra", "coordinates", "invariant")
 FIBRES = ("one lift", "random fibres")
 SEEDS = 3
@@ -158,7 +158,7 @@ def _figure(results: list[Result], steps: int) -> Figure:
         top.set(title=fibres, ylim=(0, None))
         bottom.set(xlabel="n, the dimension of the sphere", xticks=DIMENSIONS)
         bottom.axhline(1, color="black", linewidth=0.8)
-    grid[0, 0].legend()
+    grid[0, 0].legend(loc="upper left")
     figure.suptitle(
         f"Flows on SO(n + 1) / SO(n) after {steps:,} steps: mean and range of {SEEDS} seeds"
     )

@@ -7,15 +7,26 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from liefm.checks import check_count
+from liefm.geometry.guard import known_all
 from liefm.spaces.classical import Classical
-from liefm.spaces.linalg import LONGEST_FUSED_VECTOR, dot, eye, from_skew, polar, to_skew
+from liefm.spaces.linalg import (
+    LONGEST_FUSED_VECTOR,
+    combined,
+    dot,
+    eye,
+    from_skew,
+    polar,
+    squared_length,
+    to_skew,
+)
 from liefm.spaces.orbit import Orbit
 from liefm.spaces.scalars import cos_and_sinc, distance_over_sinh
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:
     """Minkowski's product, as (..., 1)."""
-    return torch.addcmul(dot(a[..., 1:], b[..., 1:]), a[..., :1], b[..., :1], value=-1)
+    space = squared_length(a[..., 1:]) if a is b else (a * b)[..., 1:].sum(-1, keepdim=True)
+    return torch.addcmul(space, a[..., :1], b[..., :1], value=-1)
 
 
 def _reversed_in_time(x: Tensor) -> Tensor:
@@ -23,7 +34,7 @@ def _reversed_in_time(x: Tensor) -> Tensor:
 
 
 def _time_for(position: Tensor) -> Tensor:
-    return (1 + dot(position, position)).sqrt()
+    return (1 + squared_length(position)).sqrt()
 
 
 def _bordered(corner: Tensor, edge: Tensor, block: Tensor) -> Tensor:
@@ -124,12 +135,13 @@ class Hyperbolic(Orbit):
     def _exp(self, x: Tensor, v: Tensor) -> Tensor:
         along = _inner(x, v)
         cosh, sinhc = cos_and_sinc(-(_inner(v, v) + along.square()))
-        return torch.addcmul(sinhc * v, torch.addcmul(cosh, sinhc, along), x)
+        return combined(cosh + sinhc * along, x, sinhc, v)
 
     def _excess(self, x: Tensor, y: Tensor, chord: Tensor) -> Tensor:
         """`cosh(distance) - 1`, by whichever of two forms has the smaller terms to cancel."""
         near = chord[..., :1].square() < x[..., :1] * y[..., :1]
-        return (0.5 * _inner(chord, chord)).where(near, -1 - _inner(x, y))
+        excess = 0.5 * _inner(chord, chord)
+        return excess if known_all(near) else excess.where(near, -1 - _inner(x, y))
 
     def _distance(self, x: Tensor, y: Tensor) -> Tensor:
         excess = self._excess(x, y, y - x)[..., 0]
@@ -137,7 +149,8 @@ class Hyperbolic(Orbit):
 
     def _log(self, x: Tensor, y: Tensor) -> Tensor:
         excess = self._excess(x, y, chord := y - x)
-        return distance_over_sinh(excess) * torch.addcmul(chord, excess, x, value=-1)
+        ratio = distance_over_sinh(excess)
+        return combined(ratio, chord, -ratio * excess, x)
 
     def _transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return torch.addcmul(v, _inner(y, v) / (1 - _inner(x, y)), x + y)

@@ -14,7 +14,7 @@ from torch import Tensor
 from liefm.formulas import svd as jacobi
 from liefm.fusion import fuse
 from liefm.spaces.scalars import angle_over_sine, as_op, cos_and_sinc, required
-from liefm.spaces.watching import needs_derivative
+from liefm.spaces.watching import needs_derivative, plus_second_order
 
 # A kernel is straight-line code, and beyond these sizes it takes too long to compile.
 LARGEST_FUSED_SVD, LARGEST_FUSED_EXP, LONGEST_FUSED_VECTOR = jacobi.LARGEST, 6, 64
@@ -38,10 +38,20 @@ def skew_part(m: Tensor) -> Tensor:
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Of vectors, as (..., 1). A long one is not multiplied into a temporary first."""
-    if a.shape[-1] <= LONGEST_FUSED_VECTOR:
-        return (a * b).sum(-1, keepdim=True)
-    return torch.einsum("...i,...i->...", a, b).unsqueeze(-1)
+    """Of vectors, as (..., 1)."""
+    return (a * b).sum(-1, keepdim=True)
+
+
+def squared_length(x: Tensor) -> Tensor:
+    """`dot(x, x)`. A norm needs no temporary, but has no second derivative at 0."""
+    if x.shape[-1] <= LONGEST_FUSED_VECTOR or needs_derivative(x):
+        return dot(x, x)
+    return torch.linalg.vector_norm(x, dim=-1, keepdim=True).square()
+
+
+def combined(a: Tensor, x: Tensor, b: Tensor, y: Tensor) -> Tensor:
+    """`a x + b y` with no temporary, for a (..., 1) that has the whole batch shape."""
+    return (a * x).addcmul_(b, y)
 
 
 def _planes(n: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -116,9 +126,19 @@ def _gram_schmidt(m: Tensor) -> Tensor:
     return torch.stack(columns, -1)
 
 
+def _wide_gram(m: Tensor) -> Tensor:
+    """Its eigenvalues come faster than an SVD of m, and in float64 as accurately as one in float32."""
+    wide = m.detach().double().nan_to_num(0.0, 0.0, 0.0)
+    return wide @ wide.mT
+
+
 def svd(m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """U, descending s and V, with no derivative. m is (..., n, k) with n >= k, and U has its shape."""
     m, (n, k) = m.detach(), m.shape[-2:]
+    if not has_fused_svd(n, k) and n > k and m.dtype == torch.float32:
+        squares, v = torch.linalg.eigh(_wide_gram(m.mT))
+        s, v = squares.flip(-1).sqrt(), v.flip(-1)
+        return (m.double() @ (v / s.unsqueeze(-2))).float(), s.float(), v.float()
     if not has_fused_svd(n, k):
         finite = m.sum((-2, -1), keepdim=True).isfinite()  # LAPACK would raise for the whole batch
         u, s, vh = torch.linalg.svd(m.where(finite, 0.0), full_matrices=False)
@@ -154,25 +174,28 @@ def polar(m: Tensor, rotation: bool = False) -> Tensor:
         return q
     sums = torch.add(*_pairs(s))
     gains = (1 / sums).where(sums > 4 * torch.finfo(s.dtype).eps * s[..., :1, None], 0.0)
-    for first in (True, False):
-        miss = _change(m if first else m - q @ symmetric_part(q.mT @ m)) @ v
-        inside = u.mT @ miss
-        step = u @ ((inside - inside.mT) * gains)
-        if m.shape[-2] > m.shape[-1]:
-            step = step + (miss - u @ inside) / s.unsqueeze(-2)
-        q = q + step @ v.mT
-        if first:
-            q = q - 0.5 * q @ _change(q.mT @ q)
-    return q
+
+    def step(miss: Tensor) -> Tensor:
+        inside = u.mT @ (miss := _change(miss) @ v)
+        turn = u @ ((inside - inside.mT) * gains)
+        if u.shape[-2] > u.shape[-1]:
+            turn = turn + (miss - u @ inside) / s.unsqueeze(-2)
+        return turn @ v.mT
+
+    def second_step(q: Tensor, m: Tensor) -> Tensor:
+        shrink = -0.5 * q @ _change(q.mT @ q)
+        q = q + shrink
+        return shrink + step(m - q @ symmetric_part(q.mT @ m))
+
+    return plus_second_order(q + step(m), second_step, m)
 
 
 def gram_log(m: Tensor) -> tuple[Tensor, Tensor]:
     """U and a diagonal Y with `log(m m^T) = U Y U^T`. Only Y has a derivative, which is full."""
     if has_fused_svd(*m.shape[-2:]):
         u, s, _ = svd(m)
-    else:  # twice as fast as an SVD, and in float64 as accurate as one in float32
-        wide = m.detach().double().nan_to_num(0.0, 0.0, 0.0)
-        squares, u = torch.linalg.eigh(wide @ wide.mT)
+    else:
+        squares, u = torch.linalg.eigh(_wide_gram(m))
         u, s = u.to(m.dtype), squares.sqrt().to(m.dtype)
     logs = 2 * s.log()
     y = torch.diag_embed(logs)
@@ -182,8 +205,18 @@ def gram_log(m: Tensor) -> tuple[Tensor, Tensor]:
     (a, b), root = _pairs(logs), u.mT @ m * (-0.5 * middle).exp()
     slopes = (0.5 * (a + b) - middle).exp() * cos_and_sinc(-0.25 * (a - b).square())[1]
     gram = root @ root.mT
-    y = y + _change(gram) / slopes
-    return u, y + _change(gram - expm(y - middle * eye(y))) / slopes
+
+    def second_step(y: Tensor, gram: Tensor) -> Tensor:
+        return _change(gram - expm(y - middle * eye(y))) / slopes
+
+    return u, plus_second_order(y + _change(gram) / slopes, second_step, gram)
+
+
+def gram_log_norm(m: Tensor) -> Tensor:
+    """The Frobenius norm of `log(m m^T)`."""
+    if has_fused_svd(*m.shape[-2:]) or needs_derivative(m):
+        return torch.linalg.vector_norm(gram_log(m)[1], dim=(-2, -1))
+    return torch.linalg.eigvalsh(_wide_gram(m)).log().norm(dim=-1).to(m.dtype)
 
 
 def _half_turn_pairs(like: Tensor) -> Tensor:
@@ -237,5 +270,5 @@ def rotation_log(g: Tensor) -> Tensor:
     if needs_derivative(g):
         derivative = _log_derivative(y)
         y = y + derivative(_change(skew_part(g.detach().mT @ g)))
-        y = y + derivative(_change(skew_part(expm(-y) @ g)))
+        y = plus_second_order(y, lambda y, g: derivative(_change(skew_part(expm(-y) @ g))), g)
     return v @ y @ v.mT

@@ -8,7 +8,15 @@ from torch import Tensor
 from liefm.checks import check_count
 from liefm.geometry.guard import known_all
 from liefm.spaces.classical import Classical
-from liefm.spaces.linalg import LARGEST_FUSED_SVD, expm, eye, gram_log, polar, symmetric_part
+from liefm.spaces.linalg import (
+    LARGEST_FUSED_SVD,
+    expm,
+    eye,
+    gram_log,
+    gram_log_norm,
+    polar,
+    symmetric_part,
+)
 from liefm.spaces.orbit import Orbit
 from liefm.spaces.scalars import cos_and_sinc
 
@@ -128,7 +136,7 @@ class SPD(Orbit):
         return self._act(root @ axes, logs)
 
     def _distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(gram_log(_divided(_root(x), _root(y)))[1], dim=(-2, -1))
+        return gram_log_norm(_divided(_root(x), _root(y)))
 
     def _transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """By `(y x^-1)^(1/2)`, which turns one Cholesky factor into a rotation of the other."""

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from liefm.checks import check_count
 from liefm.geometry.guard import known_all
-from liefm.spaces.linalg import LONGEST_FUSED_VECTOR, dot, eye
+from liefm.spaces.linalg import LONGEST_FUSED_VECTOR, combined, dot, eye, squared_length
 from liefm.spaces.orbit import Orbit
 from liefm.spaces.orthogonal import SO
 from liefm.spaces.scalars import angle_over_sine, cos_and_sinc
@@ -71,24 +71,24 @@ class Sphere(Orbit):
         return self.normalize(z)
 
     def _exp(self, x: Tensor, v: Tensor) -> Tensor:
-        v = torch.addcmul(v, dot(x, v), x, value=-1)
-        cos, sinc = cos_and_sinc(dot(v, v))
-        return torch.addcmul(sinc * v, cos, x)
-
-    def _chord(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The cosine, and the shorter of y - x and y + x, which keeps the digits at both ends."""
-        cos = dot(x, y)
-        return cos, torch.addcmul(y, torch.ones_like(cos).where(cos < 0, -1.0), x)
+        along = dot(x, v)
+        cos, sinc = cos_and_sinc(squared_length(v) - along.square())
+        return combined(cos - sinc * along, x, sinc, v)
 
     def _distance(self, x: Tensor, y: Tensor) -> Tensor:
-        cos, chord = self._chord(x, y)
-        angle = 2 * (0.5 * _length(chord)).asin()
-        return angle.where(cos >= 0, math.pi - angle)[..., 0]
+        chord = _length(y - x)
+        near = chord < 1.9
+        if not known_all(near):  # the chord to the antipode then has more digits
+            chord = chord.where(near, _length(y + x))
+        angle = 2 * (0.5 * chord).asin()
+        return angle.where(near, math.pi - angle)[..., 0]
 
     def _log(self, x: Tensor, y: Tensor) -> Tensor:
-        cos, chord = self._chord(x, y)
-        across = torch.addcmul(chord, dot(x, chord) / dot(x, x), x, value=-1)
-        sine_squared = dot(across, across)
+        cos = dot(x, y)
+        # Starting from y + x or y - x keeps the digits at both ends.
+        chord = torch.addcmul(y, torch.ones_like(cos).where(cos < 0, -1.0), x)
+        across = torch.addcmul(chord, dot(x, chord) / squared_length(x), x, value=-1)
+        sine_squared = squared_length(across)
         apart = (cos > 0) | (sine_squared > torch.finfo(x.dtype).eps ** 2 / 16)
         v = angle_over_sine(cos, sine_squared.where(apart, 1.0)) * across
         if known_all(apart):
@@ -100,9 +100,9 @@ class Sphere(Orbit):
     def _transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """The part of v along the heading turns with the great circle."""
         u = self._log(x, y)
-        (_, half), share = cos_and_sinc(0.25 * dot(u, u)), dot(u, v)
-        inward = dot(x, v) + share * cos_and_sinc(dot(u, u))[1]
-        return torch.addcmul(torch.addcmul(v, -inward, x), -0.5 * half.square() * share, u)
+        (cos, sinc), share = cos_and_sinc(0.25 * squared_length(u)), dot(u, v)  # of half the angle
+        inward = dot(x, v) + share * cos * sinc
+        return torch.addcmul(torch.addcmul(v, -inward, x), -0.5 * sinc.square() * share, u)
 
     def _lift(self, x: Tensor) -> Tensor:
         return turned(eye(x), -1, x.unsqueeze(-1))
@@ -111,4 +111,4 @@ class Sphere(Orbit):
         return 2 * v.unsqueeze(-1) * x.unsqueeze(-2)  # `_vee` takes the antisymmetric part
 
     def _log_exp_volume(self, v: Tensor) -> Tensor:
-        return (self.dim - 1) * cos_and_sinc(dot(v, v))[1].abs().log()[..., 0]
+        return (self.dim - 1) * cos_and_sinc(squared_length(v))[1].abs().log()[..., 0]

@@ -155,7 +155,7 @@ class Chart:
     def frame_divergence(self, v: Tensor) -> Tensor | float:
         """On a group: the divergence of the constant body field v, which is 0 if it is unimodular."""
         if isinstance(self.space, MatrixGroup):
-            return -(v * self.space._structure.diagonal(0, 1, 2).sum(-1).to(v)).sum(-1)
+            return -self.space._ad(v).diagonal(0, -2, -1).sum(-1)
         return 0.0
 
     def ruler(self, x: Tensor) -> Tensor | float:
