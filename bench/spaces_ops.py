@@ -1,9 +1,8 @@
 """Times the ops of the spaces of any dimension against geoopt's, in float32 on one thread.
 
-    python bench/spaces_ops.py [--compiled] [SPACE ...]
+    python bench/spaces_ops.py [SPACE ...]
 
-It prints a row for each space. A cell is geoopt's time over liefm's: forward / with backward. With
---compiled, geoopt's is the better of its own and that under torch.compile.
+It prints a row for each space. A cell is geoopt's time over liefm's: forward / with backward.
 """
 
 import argparse
@@ -47,7 +46,7 @@ def seconds(call, operands, backward):
     return min(run() for _ in range(max(3, min(50, int(0.05 / run())))))
 
 
-def row(space, compiled):
+def row(space):
     x, y, z = space.from_coordinates(torch.randn(3, BATCHES[space], space.dim) / space.dim**0.5)
     v = 0.3 * (z - x) if isinstance(space, Stiefel) else space.log(x, z)
     operands = [(x, v), (x, y), (x, y), (x, y, v), (x + 0.01 * v,)]
@@ -56,10 +55,8 @@ def row(space, compiled):
         if name is None:
             cells.append("")
             continue
-        peers = [getattr(make(), name)]
-        peers += [torch.compile(peers[0], dynamic=False)] * compiled
         ratios = (
-            min(seconds(peer, given, backward) for peer in peers)
+            seconds(getattr(make(), name), given, backward)
             / seconds(getattr(space, op), given, backward)
             for backward in (False, True)
         )
@@ -70,10 +67,9 @@ def row(space, compiled):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spaces", nargs="*", metavar="SPACE", help="as in 'SPD(3)'")
-    parser.add_argument("--compiled", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(f"| space | batch | {' | '.join(f'`{op}`' for op in OPS)} |\n{'|---' * (2 + len(OPS))}|")
     for space in BATCHES:
         if space.name in options.spaces or not options.spaces:
-            print(row(space, options.compiled), flush=True)
+            print(row(space), flush=True)
