@@ -125,7 +125,7 @@ def parser() -> argparse.ArgumentParser:
     )
     fit.add_argument("--plot", type=Path, metavar="PICTURE", help="also draw the loss curves")
 
-    sample = command("sample", "draw points from a model", "midpoint steps (default 20)")
+    sample = command("sample", "draw points from a model", "midpoint steps (default 20 to 38)")
     model(sample)
     sample.add_argument(
         "-n", type=_whole(1), required=True, help="how many points, for each context"

@@ -127,7 +127,8 @@ class Flow(FlowParts):
 
         Args:
             n: How many, for each condition.
-            steps: The number of the solver's steps, by default 20, or a list of its times from 0 to 1.
+            steps: The number of the solver's steps, or a list of its times from 0 to 1. By default
+                20, and up to 38 for a `GridMLP` on fine data.
             seed: Point i depends on the seed and i alone. With none, one is drawn.
             precision: "half" runs the network in bfloat16 on a CPU that has it, or float16 on a GPU.
             solver: "midpoint" by default, "euler" or "rk4".

@@ -27,7 +27,19 @@ def time_features(left: Tensor, resolution: Tensor) -> Tensor:
 class MLP(nn.Module):
     """The paper's network: `depth` linear layers on the state, the time and any context.
 
-    It gives `outputs` numbers, by default as many as the state has `features`.
+    `model(x, t, context)` takes x (B, features), t (B,) or one time for all, and any context
+    (B, context), and gives (B, outputs).
+
+    Args:
+        features: How many numbers of the state it reads.
+        width: The size of each hidden layer.
+        depth: The number of linear layers.
+        outputs: How many numbers it gives, by default `features`.
+        context: How many numbers of context it reads.
+
+    Example:
+        >>> liefm.MLP(9, 32, outputs=3)(torch.randn(5, 9), torch.rand(5)).shape
+        torch.Size([5, 3])
     """
 
     FIRST_GAIN = 3.0
@@ -107,10 +119,12 @@ class MLP(nn.Module):
 
 
 class FourierMLP(MLP):
-    """The default network. It reads the state through sinusoids from the data's whole extent down
-    to its finest detail, and fades each in as the noise that remains falls below its wavelength.
+    """The default network where a grid does not suit. It reads the state through sinusoids from the
+    data's whole extent down to its finest detail, and fades each in as the noise that remains falls
+    below its wavelength.
 
-    Besides the features themselves it reads `waves` sinusoids, by default between 128 and 512.
+    It is built and called as an `MLP` is, from x (B, features) and t (B,) to (B, outputs). Besides
+    the features themselves it reads `waves` sinusoids, by default between 128 and 512.
     """
 
     FIRST_GAIN = 1.0
