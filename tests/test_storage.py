@@ -54,6 +54,12 @@ def test_version_1_models_keep_their_samples_and_densities(name, tmp_path):
         assert_close(got, want, atol=1e-4, rtol=1e-4)
 
 
+def test_a_run_of_the_fourier_network_resumes_in_a_flow_whose_default_is_the_grid(tmp_path):
+    points, options = sphere.uniform(50), {"steps": 3, "checkpoint": tmp_path / "run"}
+    whole = liefm.fit(liefm.Flow(sphere, model=liefm.FourierMLP(3)), points, **options)
+    assert liefm.fit(liefm.Flow(sphere), points, resume=True, **options) == whole
+
+
 def test_a_version_1_checkpoint_resumes(tmp_path):
     shutil.copy(saved_models.FOLDER / "run.checkpoint", tmp_path / "run")
     want = np.load(saved_models.FOLDER / "expected.npz")["losses"]

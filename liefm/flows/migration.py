@@ -59,7 +59,7 @@ def _cleared(frame: Frame, name: str) -> dict[str, Tensor]:
     return blank.state_dict(prefix=f"{name}.")
 
 
-def _adopt_saved_default(field: VectorField, tensors: dict[str, Tensor], prefix: str = "") -> None:
+def adopt_saved_default(field: VectorField, tensors: dict[str, Tensor], prefix: str = "") -> None:
     """Gives a flow the Fourier network if these tensors are of one, and its own is the default grid.
 
     The layers keep their parameters, which an optimiser may hold already.
@@ -76,7 +76,7 @@ def _adopt_saved_default(field: VectorField, tensors: dict[str, Tensor], prefix:
 
 def upgrade_tensors(field: VectorField, tensors: dict[str, Tensor], prefix: str = "") -> None:
     """Rewrites the entries under `prefix` in place, if they are of version 1."""
-    _adopt_saved_default(field, tensors, prefix)
+    adopt_saved_default(field, tensors, prefix)
     if prefix + _FLAGS not in tensors:
         return
     keys = [key for key in tensors if key.startswith(prefix)]

@@ -9,11 +9,17 @@ from typing import Any
 from torch import Tensor
 
 from liefm.files import FilePath, require_writable
-from liefm.flows import distributed, storage
+from liefm.flows import distributed, migration, storage
 from liefm.flows.flow import Flow
 from liefm.flows.train.loop import Run
 
 _SECONDS = 5.0
+
+
+def take_saved_network(path: FilePath, flow: Flow) -> None:
+    """A run goes on with the default network that it began with, whose traits are its defaults."""
+    if os.path.exists(path):
+        migration.adopt_saved_default(flow, storage.read(path)[0])
 
 
 class Checkpoints:

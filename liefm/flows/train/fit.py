@@ -15,7 +15,7 @@ from liefm.flows.dropout import check_share
 from liefm.flows.flow import Flow
 from liefm.flows.storage import digest
 from liefm.flows.train import adaptation, scales
-from liefm.flows.train.checkpoints import Checkpoints
+from liefm.flows.train.checkpoints import Checkpoints, take_saved_network
 from liefm.flows.train.loop import History, Run
 from liefm.flows.train.objectives import Likelihood, Matching, Validation
 from liefm.flows.train.smoothing import is_shaped, kernel_estimate
@@ -111,6 +111,10 @@ def fit(
     if not isinstance(flow, Flow):
         raise TypeError(f"fit: flow must be a liefm.Flow, got {type(flow).__name__}")
     steps, seed = check_count("fit", "steps", steps), check_count("fit", "seed", seed, 0)
+    if resume:
+        if checkpoint is None:
+            raise ValueError("fit: resume needs the checkpoint's path")
+        take_saved_network(checkpoint, flow)
     # A likelihood or an optimal coupling costs so much a point that a large batch saves nothing.
     is_cheap = objective == "matching" and flow.options["coupling"] != "ot"
     usual = flow.traits.batch_size if is_cheap else Traits.batch_size
@@ -123,8 +127,6 @@ def fit(
         likelihood.require_density("fit", flow)
         if times is not None:
             raise ValueError('fit: objective="likelihood" draws no times')
-    if resume and checkpoint is None:
-        raise ValueError("fit: resume needs the checkpoint's path")
     if callback is not None and not callable(callback):
         raise TypeError(f"fit: callback must be callable, got {type(callback).__name__}")
     rate = _default_rate(flow, objective) if learning_rate is None else learning_rate
