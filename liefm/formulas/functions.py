@@ -34,7 +34,8 @@ def _polynomial_slope(x: Real, coefficients: tuple[float, ...]) -> list[Real]:
 
 @primitive(_polynomial_slope)
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
-    if len(coefficients) < 9:
+    # On a GPU each pair costs one more instruction, which float32 kernels cannot always spare.
+    if len(coefficients) < (12 if precision(x).bits == 32 else 9):
         return _by_horner(x, coefficients)
     # Each of Horner's steps waits for the one before it, so taking terms in pairs halves the wait.
     # Pairing neighbours, and not all even and all odd terms, keeps an alternating series accurate.
