@@ -83,7 +83,11 @@ def _beneath_autograd(step: Pass, tensors: Sequence[Tensor]) -> Results:
         return dispatch(step, tensors)
 
 
-class Operator(torch.autograd.Function):
+# From torch 2.14, an ordinary Function hands itself to `torch.func`, however it is applied.
+_OneLevel: Any = private.function_of_one_level or torch.autograd.Function
+
+
+class Operator(_OneLevel):  # type: ignore[misc]
     """An operator's node in the graph of one level of `torch.func`, or in autograd's own.
 
     torch switches differentiation off inside `forward` and `jvp`. They switch it on again, or
@@ -116,9 +120,6 @@ class Operator(torch.autograd.Function):
             return tuple(dispatch(step.derive(False, moving), [*primals, *tangents]))
 
 
-_record_operator = _direct_apply(Operator)
-
-
 def _differentiate(step: Pass, tensors: Sequence[Tensor]) -> Results:
     """What the operators do at autograd's place in the dispatcher."""
     grad_mode = torch.is_grad_enabled()
@@ -132,7 +133,7 @@ def _differentiate(step: Pass, tensors: Sequence[Tensor]) -> Results:
     if not private.can_record:
         return launch.plainly(step, tensors)
     with private.allow_function_in_transforms():
-        return _record_operator(step, (grad_mode, private.forward_mode_enabled()), *tensors)
+        return Operator.apply(step, (grad_mode, private.forward_mode_enabled()), *tensors)
 
 
 library.define_run(_differentiate)

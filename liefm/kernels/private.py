@@ -40,6 +40,7 @@ current_gpu = _find("_C._cuda_getDevice") if torch.version.cuda else None
 storage_users = _find("_C._storage_Use_Count")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 allow_function_in_transforms = _find("_functorch.utils.enable_single_level_autograd_function")
+function_of_one_level = _find("autograd.function._SingleLevelFunction")
 forward_mode_enabled = _find("_C._is_fwd_grad_enabled")
 enable_forward_mode = _find("autograd.forward_ad._set_fwd_grad_enabled")
 remove_batch_dim, add_batch_dim = _find("_remove_batch_dim"), _find("_add_batch_dim")
@@ -65,7 +66,7 @@ if _blind:
     questions = (lambda: True, *questions)
 
 # Whether the operators can put their own derivatives in autograd's graph.
-can_record = all(
+can_record = function_of_one_level is not None and all(
     (below_autograd, allow_function_in_transforms, forward_mode_enabled, enable_forward_mode)
 )
 
