@@ -38,6 +38,11 @@ def checked_points(
     return points + correction
 
 
+def placeholder_state(field: VectorField) -> Tensor:
+    """(1, size): the fixed state that stands in for a masked copy."""
+    return field.path.noise(field.placement.new_ones(1, field.path.normals))
+
+
 def placeholder(field: VectorField) -> Tensor:
-    """The fixed point that stands in for a masked copy."""
-    return field.path.decode(field.path.noise(field.placement.new_ones(1, field.path.normals)))[0]
+    """The point of `placeholder_state`."""
+    return field.path.decode(placeholder_state(field))[0]

@@ -140,3 +140,12 @@ class Power(Space):
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         """The root (...) of the sum of the copies' squared distances."""
         return torch.linalg.vector_norm(self.factor.distance(x, y), dim=-1)
+
+
+def simple_factors(space: Space) -> list[Space]:
+    """The spaces that this one is made of, however its products and powers nest."""
+    if isinstance(space, Power):
+        return simple_factors(space.factor)
+    if isinstance(space, Product):
+        return [simple for factor in space.factors for simple in simple_factors(factor)]
+    return [space]

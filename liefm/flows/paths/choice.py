@@ -16,7 +16,7 @@ from liefm.flows.paths.quotients import OnGrassmann, OnSphere, OnStiefel, OnSymm
 from liefm.flows.paths.straight import Algebra, Ambient, Coordinates, InNormalCoordinates
 from liefm.geometry.base import CosetSpace, HomogeneousSpace, Space
 from liefm.geometry.groups import sl2
-from liefm.geometry.products import Euclidean, Power, Product
+from liefm.geometry.products import Euclidean, simple_factors
 from liefm.geometry.rotations import InQuaternions
 from liefm.geometry.spaces import half_plane
 from liefm.geometry.symmetry import Modulo
@@ -36,11 +36,7 @@ _BYTES_A_NUMBER = 2**14  # for each of a point's: a few batches, or a wide netwo
 
 def is_flat(space: Space) -> bool:
     """Whether the space is made of Euclidean spaces alone."""
-    if isinstance(space, Power):
-        return is_flat(space.factor)
-    if isinstance(space, Product):
-        return all(map(is_flat, space.factors))
-    return isinstance(space, Euclidean)
+    return all(isinstance(factor, Euclidean) for factor in simple_factors(space))
 
 
 def _invariant(space: CosetSpace, freedom: Freedom, noise: str | None) -> Path:

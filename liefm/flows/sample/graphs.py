@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
-from liefm.geometry import Euclidean, Power, Product, Space
+from liefm.geometry import Euclidean, Space
 from liefm.geometry.fused import Fused
+from liefm.geometry.products import simple_factors
 from liefm.geometry.tori import Circle
 from liefm.nn.inference import FusedNetwork
 
@@ -34,11 +35,7 @@ _orphans: list["_Graph"] = []  # those whose flow died when they could not be dr
 
 def _capturable(space: Space) -> bool:
     """A user's own space may wait for the device, which a graph cannot."""
-    if isinstance(space, Product):
-        return all(map(_capturable, space.factors))
-    if isinstance(space, Power):
-        return _capturable(space.factor)
-    return isinstance(space, Euclidean | Circle | Fused)
+    return all(isinstance(part, Euclidean | Circle | Fused) for part in simple_factors(space))
 
 
 def can_capture(field: VectorField) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from liefm.checks import check_count, check_tensor
+from liefm.flows.checks import placeholder
 from liefm.flows.conditions import Conditions, where_rows
 from liefm.flows.field import VectorField
 from liefm.flows.sample.steering import Correction, F, Steering, Tile, require_independent_noise
@@ -17,9 +18,8 @@ from liefm.geometry.base import ROUNDED
 
 _MOST_ROUNDS = 10_000
 _ROUNDING = 1e-6
-_LEASH = (
-    4.0  # in widths of the remaining noise: how far a held part may be pushed off its own curve
-)
+# How far a held part may be pushed off its own curve, in widths of the remaining noise.
+_LEASH = 4.0
 
 
 def _checked_rounds(name: str, rounds: int, least: int) -> int:
@@ -108,9 +108,9 @@ class Hold(Steering):
         if not isinstance(space, Euclidean):
             # NaN spreads over a factor or a copy, so what comes back is what can be held.
             whole = path.decode(path.encode(path.tidy(given)))
-            some = path.decode(path.noise(field.placement.new_ones(1, path.normals)))
+            filled = given.where(~given.isnan(), placeholder(field))
             torn = (whole.isnan() & ~given.isnan()).any()
-            if torn or not space.contains(given.where(~given.isnan(), some), ROUNDED).all():
+            if torn or not space.contains(filled, ROUNDED).all():
                 raise ValueError(
                     f"Hold: what is held must be whole factors or copies of {space.name}"
                 )

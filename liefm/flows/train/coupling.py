@@ -4,21 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from liefm.flows.checks import placeholder_state
 from liefm.flows.conditions import Conditions
 from liefm.flows.field import VectorField
-from liefm.geometry import Power, Product, Space
+from liefm.geometry.products import simple_factors
 from liefm.spaces import Stiefel
 
 _BLOCK = 256  # the assignment's cost grows with the cube of this
-
-
-def _lacks_geodesics(space: Space) -> bool:
-    """Whether each distance would take an iteration."""
-    if isinstance(space, Product):
-        return any(map(_lacks_geodesics, space.factors))
-    return (
-        _lacks_geodesics(space.factor) if isinstance(space, Power) else isinstance(space, Stiefel)
-    )
 
 
 def _groups(conditions: Conditions, count: int) -> list[Tensor]:
@@ -42,14 +34,14 @@ def optimal_noise(field: VectorField, x0: Tensor, x1: Tensor, conditions: Condit
     """
     from scipy.optimize import linear_sum_assignment
 
-    same = field.path.noise(
-        x0.new_ones(1, field.path.normals)
-    )  # so that masked copies cost nothing
+    same = placeholder_state(field)  # in both, so that masked copies cost nothing
     noise, data = (field.path.decode(conditions.hide(x, same)) for x in (x0, x1))
+    # Each Stiefel distance would take an iteration, and chords order pairs much as geodesics do.
+    by_chords = any(isinstance(factor, Stiefel) for factor in simple_factors(field.space))
     order = torch.arange(len(x0), device="cpu")
     blocks = (rows for group in _groups(conditions, len(x0)) for rows in group.split(_BLOCK))
     for rows in (rows for rows in blocks if len(rows) > 1):
-        if _lacks_geodesics(field.space):  # chords order pairs much as geodesics do
+        if by_chords:
             cost = torch.cdist(data[rows].flatten(1), noise[rows].flatten(1)).square()
         else:
             cost = field.space.pairwise_distance(data[rows], noise[rows]).square()

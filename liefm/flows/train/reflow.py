@@ -79,8 +79,8 @@ def reflow(
         seed: The same seed repeats the run.
         distill: If k, the new flow is then trained for as many steps again, to reach those samples
             in exactly k Euler steps. It then has no density.
-        pairs: How many to draw, for each row of context or mask. By default 100,000, and five
-            times as many for a `GridMLP`.
+        pairs: How many to draw in all, shared among the rows of context or mask. By default
+            100,000, and five times as many for a `GridMLP`.
         context: For a conditional flow, the rows of context to straighten it for.
         mask: On a power, the masks to straighten it for.
         batch_size: As in `fit`.

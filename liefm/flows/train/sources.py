@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, count
 from numbers import Real
 from typing import Any
@@ -83,6 +83,9 @@ class Source(ABC):
             raise ValueError("fit: the data has no points")
         self.first = joined(found)
 
+    def _checked_states(self, batch: Batch) -> States:
+        return States.of(self.flow, checked(self.flow, batch))
+
     def fingerprint(self) -> str:
         """Tells this data from other data, for a run that is resumed."""
         return digest([self.first.points, *self.first.conditions.tensors()])
@@ -117,7 +120,6 @@ class InMemory(Source):
         self.rounded = getattr(batch.points, "dtype", None) != torch.float64
         self.first = self._own = checked(flow, batch)
         self.rows, self.has_context = len(self.first), batch.conditions.context is not None
-        self._states: States | None = None
 
     def split(self, held_out: int, seed: int) -> "InMemory":
         generator = torch.Generator().manual_seed(seed)
@@ -125,11 +127,9 @@ class InMemory(Source):
         self._own, self.rows = self.first.take(order[held_out:]), len(order) - held_out
         return InMemory(self.flow, self.batch_size, self.first.take(order[:held_out]))
 
-    @property
+    @cached_property
     def states(self) -> States:
-        if self._states is None:
-            self._states = States.of(self.flow, self._own)
-        return self._states
+        return States.of(self.flow, self._own)
 
     def draw(self) -> States:
         data = self.states
@@ -179,7 +179,7 @@ class Indexed(Source):
         return Indexed(self.flow, self.batch_size, self.data, self._skipped)
 
     def _states(self, rows: Tensor) -> States:
-        return States.of(self.flow, checked(self.flow, self._read(rows)))
+        return self._checked_states(self._read(rows))
 
     def draw(self) -> States:
         return self._states(torch.randint(self.rows, (self.batch_size,), device="cpu"))
@@ -213,17 +213,16 @@ class Streamed(Source):
     def draw(self) -> States:
         if (batch := next(self._batches, None)) is None:
             sampler = getattr(self.loader, "sampler", None)
-            if sampler is not None and hasattr(
-                sampler, "set_epoch"
-            ):  # or it would shuffle only once
+            # Without a new epoch, a DistributedSampler would shuffle only once.
+            if sampler is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(next(self._epochs) + 1)
             self._batches = self._one_pass()
             if (batch := next(self._batches, None)) is None:
                 raise ValueError("fit: the data ran out, and cannot be read again: use fewer steps")
-        return States.of(self.flow, checked(self.flow, batch))
+        return self._checked_states(batch)
 
     def everything(self) -> Iterator[States]:
-        return (States.of(self.flow, checked(self.flow, batch)) for batch in self._one_pass())
+        return map(self._checked_states, self._one_pass())
 
 
 def _source(flow: Flow, data: Any, conditions: Conditions, batch_size: int) -> Source:
